@@ -1,0 +1,90 @@
+"""Errors that say whose fault they are. Every message here is safe to show: none holds a secret."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FailureCode = Literal[
+    "invalid_arguments",
+    "rate_limited",
+    "timeout",
+    "unavailable",
+    "circuit_open",
+    "upstream_error",
+    "result_too_large",
+    "outcome_unknown",
+    "approval_pending",
+    "approval_rejected",
+    "approval_invalid",
+    "policy_denied",
+]
+
+
+class OperatorError(Exception):
+    """Something an operator must put right. The command line prints it without a traceback."""
+
+    exit_status = 1
+
+
+class UsageError(OperatorError):
+    exit_status = 2
+
+
+class StateError(OperatorError):
+    """The state database cannot be opened, read or written."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with a config file or a document that it names."""
+
+    message: str
+    file: str = ""
+    line: int | None = None
+    field: str = ""
+    fix: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        text = ": ".join(part for part in (place, self.field, self.message) if part)
+        return f"{text}\n    fix: {self.fix}" if self.fix else text
+
+
+class ConfigError(UsageError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class RpcError(Exception):
+    """A JSON-RPC error for the caller: either ours, or an upstream's on its way through."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, status: int = 200) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+        self.status = status
+
+
+class CallFailure(Exception):
+    """A tool call that we refused or could not finish. The caller gets it as a result with `isError`."""
+
+    def __init__(self, code: FailureCode, message: str, *, retry_after_secs: float | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retry_after_secs = retry_after_secs
+
+
+class UpstreamFailure(Exception):
+    """An exchange with an upstream gave no usable reply. The message completes "The server ...".
+
+    `may_have_run` is false only when the request provably had no effect; never sending twice rests on it.
+    `fault` is true when the failure says that the upstream is unwell, rather than that it refused us.
+    """
+
+    def __init__(self, code: FailureCode, message: str, *, may_have_run: bool, fault: bool = True) -> None:
+        super().__init__(message)
+        self.code = code
+        self.may_have_run = may_have_run
+        self.fault = fault

@@ -1,0 +1,1 @@
+"""The MCP wire format in both eras. No I/O."""

@@ -1,0 +1,1 @@
+"""What the gateway does for its callers, whatever transport they came by."""

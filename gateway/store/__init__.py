@@ -1,0 +1,1 @@
+"""The state database. All SQL is here."""

@@ -1,0 +1,1 @@
+"""Tool definitions: checking, naming and listing them. No I/O."""

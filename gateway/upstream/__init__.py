@@ -1,0 +1,1 @@
+"""Talking to upstream servers. All outgoing HTTP is here."""

@@ -1,0 +1,1 @@
+"""The HTTP front. It frames messages and holds no policy."""

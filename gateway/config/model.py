@@ -1,35 +1,95 @@
 """The config file as frozen models, after variables are expanded and paths resolved."""
 
-from datetime import datetime
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from gateway.config import values
+from gateway.config.values import Invalid
+from gateway.policy.acl import glob_matches
 
 MIB = 1024 * 1024
 
+Conflicts = Iterator[tuple[tuple[str, ...], Invalid]]
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        """Faults that span fields. Judged on the raw input, so that they show beside any other fault."""
+        yield from ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _report_conflicts(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        errors: list[Any] = [
+            {"type": "value_error", "loc": location, "input": None, "ctx": {"error": error}}
+            for location, error in (cls.conflicts(given) if isinstance(given, dict) else ())
+        ]
+        if not errors:
+            return validate(given)
+        try:
+            validate(given)
+        except ValidationError as others:
+            errors += others.errors()
+        raise ValidationError.from_exception_data(cls.__name__, errors, hide_input=True)
+
+
+def _entries(raw: Any) -> Mapping[str, Any]:
+    return dict(raw) if isinstance(raw, dict | Section) else {}
+
+
+def _digest_of(raw: Any) -> str | None:
+    text = raw.get_secret_value() if isinstance(raw, SecretStr) else raw
+    return values.key_digest(text.strip()) if isinstance(text, str) and text.strip() else None
 
 
 class Address(Section):
     host: str
-    port: int
+    port: int = Field(ge=0, le=65535)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads HOST:PORT or [IPv6]:PORT; raises ValueError. Port 0 lets the system choose."""
+        match = re.fullmatch(r"(?:\[(.*:.*)\]|([^:]+)):([0-9]{1,9})", text.strip())
+        if not match or not values.is_host(match[1] or match[2]):
+            raise Invalid("must be HOST:PORT, such as 127.0.0.1:7890, 0.0.0.0:7890 or [::1]:7890")
+        if int(match[3]) > 65535:
+            raise Invalid("the port must be from 0 to 65535")
+        return cls(host=match[1] or match[2], port=int(match[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class Tls(Section):
-    cert: Path
-    key: Path
+    cert: values.InputFile
+    key: values.InputFile
 
 
 class Limits(Section):
-    max_request_bytes: int = 8 * MIB
-    max_json_depth: int = 100
-    max_sessions: int = 10_000
-    max_sessions_per_key: int = 5_000
-    session_idle_secs: float = 3600
-    drain_secs: float = 30
+    max_request_bytes: values.Count = 8 * MIB
+    # Deeper values would meet the interpreter's recursion limit before this one.
+    max_json_depth: values.Count = Field(default=100, le=500)
+    max_sessions: values.Count = 10_000
+    max_sessions_per_key: values.Count = 5_000
+    session_idle_secs: values.Seconds = 3600
+    drain_secs: values.Seconds = 30
 
 
 class ToolOverride(Section):
@@ -39,50 +99,124 @@ class ToolOverride(Section):
 
 class Server(Section):
     description: str = ""
-    endpoint: SecretStr
+    endpoint: values.Endpoint
     transport: Literal["streamable_http", "sse"] = "streamable_http"
     connection_type: Literal["stateless", "stateful"] = "stateless"
-    auth_header: SecretStr | None = None
-    extra_headers: dict[str, SecretStr] = {}
-    ca_file: Path | None = None
-    tags: tuple[str, ...] = ()
+    auth_header: values.Authorization | None = None
+    extra_headers: dict[values.HeaderName, values.HeaderValue] = {}
+    ca_file: values.InputFile | None = None
+    tags: tuple[values.Name, ...] = ()
     enabled: bool = True
-    timeout_secs: float = 50
-    idle_timeout_secs: float = 300
-    max_result_bytes: int = 8 * MIB
-    tools: dict[str, ToolOverride] = {}
+    timeout_secs: values.Seconds = 50
+    idle_timeout_secs: values.Seconds = 300
+    max_result_bytes: values.Count = 8 * MIB
+    pin_tools: bool = False
+    tools: dict[values.Name, ToolOverride] = {}
+
+    @field_validator("pin_tools")
+    @classmethod
+    def _refuse_pinning(cls, pin: bool) -> bool:
+        if pin:
+            raise Invalid("pinning tools is not supported yet", "remove it, or set it to false")
+        return pin
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        setters = {"authorization": "auth_header"} if given.get("auth_header") is not None else {}
+        for name in map(str, _entries(given.get("extra_headers"))):
+            if other := setters.get(name.lower()):
+                yield ("extra_headers", name), Invalid(f"{other} sets the same header", "keep only one")
+            setters[name.lower()] = name
+
+    def override_for(self, tool_name: str) -> ToolOverride:
+        """All matching `tools` entries as one: any of them disables, and the most specific describes."""
+        matching = [pattern for pattern in self.tools if glob_matches(pattern, tool_name)]
+        matching.sort(key=lambda pattern: (pattern != tool_name, -len(re.sub(r"[*?]", "", pattern))))
+        entries = [self.tools[pattern] for pattern in matching]
+        return ToolOverride(
+            enabled=all(entry.enabled for entry in entries),
+            description=next((entry.description for entry in entries if entry.description is not None), None),
+        )
+
+    def unmatched_overrides(self, tool_names: Iterable[str]) -> list[str]:
+        names = list(tool_names)
+        return [pattern for pattern in self.tools if not any(glob_matches(pattern, name) for name in names)]
 
 
 class ToolAcl(Section):
-    allowed_tools: tuple[str, ...] = ()
-    denied_tools: tuple[str, ...] = ()
-    allowed_tags: tuple[str, ...] = ()
+    allowed_tools: tuple[values.ToolPattern, ...] = ()
+    denied_tools: tuple[values.ToolPattern, ...] = ()
+    allowed_tags: tuple[values.Name, ...] = ()
 
 
 class KeyGroup(Section):
     description: str = ""
     mcp_tool_acl: ToolAcl = ToolAcl()
     tool_names: Literal["dotted", "portable"] = "dotted"
-    max_name_length: int = 48
+    max_name_length: values.Integer = Field(default=48, ge=16, le=128)
 
 
 class AccessKey(Section):
     group: str
-    key: SecretStr | None = None
-    key_sha256: str | None = None
-    expires_at: datetime | None = None
+    key: values.Token | None = None
+    key_sha256: values.Sha256 | None = None
+    expires_at: values.Moment | None = None
     enabled: bool = True
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        if given.get("key") is None and given.get("key_sha256") is None:
+            yield (), Invalid("has no secret", 'add key: "${A_VARIABLE}", or key_sha256')
+        elif given.get("key") is not None and given.get("key_sha256") is not None:
+            yield ("key_sha256",), Invalid("key is given too", "keep only one of key and key_sha256")
+
+    @property
+    def digest(self) -> str:
+        """The secret's SHA-256 in lower-case hex."""
+        if self.key_sha256 is not None:
+            return self.key_sha256
+        assert self.key is not None
+        return values.key_digest(self.key.get_secret_value())
 
 
 class Config(Section):
     version: Literal[1] = 1
     listen: Address = Address(host="127.0.0.1", port=7890)
     tls: Tls | None = None
-    state: Path = Path("gateway.db")
-    admin_token: SecretStr | None = None
-    allowed_origins: tuple[str, ...] = ()
-    allowed_hosts: tuple[str, ...] = ()
+    state: values.LocalPath = Field(default=Path("gateway.db"), validate_default=True)
+    admin_token: values.Token | None = None
+    allowed_origins: tuple[values.Origin, ...] = ()
+    allowed_hosts: tuple[values.HostName, ...] = ()
     limits: Limits = Limits()
-    servers: dict[str, Server] = {}
-    key_groups: dict[str, KeyGroup] = {}
-    access_keys: dict[str, AccessKey] = {}
+    servers: dict[values.ServerName, Server] = {}
+    key_groups: dict[values.Name, KeyGroup] = {}
+    access_keys: dict[values.Name, AccessKey] = {}
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _read_version(cls, version: Any) -> int:
+        if str(version) not in ("1", "1.0"):
+            raise Invalid("this gateway reads only version 1", "write `version: 1`, or upgrade the gateway")
+        return 1
+
+    @field_validator("listen", mode="before")
+    @classmethod
+    def _read_address(cls, address: Any) -> Address:
+        return Address.parse(str(address))
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        groups = [str(name) for name in _entries(given.get("key_groups"))]
+        owners = {_digest_of(given.get("admin_token")): "admin_token"}
+        for name, raw in _entries(given.get("access_keys")).items():
+            key = _entries(raw)
+            group, sha256 = key.get("group"), key.get("key_sha256")
+            if isinstance(group, str) and group not in groups:
+                close = get_close_matches(group, groups, n=1)
+                fix = f"did you mean '{close[0]}'?" if close else "define it under key_groups"
+                yield ("access_keys", name, "group"), Invalid(f"there is no key group {group!r}", fix)
+            digest = sha256.strip().lower() if isinstance(sha256, str) else _digest_of(key.get("key"))
+            if digest and digest in owners:
+                error = Invalid(f"has the same secret as {owners[digest]}", "give each its own secret")
+                yield ("access_keys", name), error
+            owners.setdefault(digest, f"access_keys.{name}")

@@ -1,0 +1,165 @@
+"""Reads a YAML or JSON file into plain JSON values, strictly and within bounds."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gateway.config.yaml_reader import MAX_DEPTH, TOO_DEEP, Location, Malformed, Spot, parse_yaml, yaml_spots
+from gateway.errors import ConfigError, Problem
+
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
+
+
+def describe_location(location: Location) -> str:
+    text = ""
+    for step in location:
+        if isinstance(step, int):
+            text += f"[{step}]"
+        else:
+            # `key:secret`, typed without its space, is all one name.
+            name = re.sub(r"(?s)([:=]).+", r"\1...", step)[:100]
+            text += "." + (name if name.isprintable() else ascii(name))
+    return text.removeprefix(".")
+
+
+@dataclass
+class Document:
+    """A parsed file. Places in it are found by a second pass, which only an error or a question costs."""
+
+    value: Any
+    file: str
+    text: str
+    is_json: bool
+    has_duplicates: bool
+
+    def _spots(self) -> Iterator[Spot]:
+        return _json_spots(self.text) if self.is_json else yaml_spots(self.text)
+
+    @cached_property
+    def _index(self) -> dict[Location, Spot]:
+        return {spot.location: spot for spot in self._spots()}
+
+    def line_of(self, location: Location) -> int | None:
+        """The line of this value, or else of the nearest one around it."""
+        while location and location not in self._index:
+            location = location[:-1]
+        return self._index[location].line if location else None
+
+    def problem(self, location: Location, message: str, fix: str = "") -> Problem:
+        return Problem(message, self.file, self.line_of(location), describe_location(location), fix)
+
+    def duplicates(self) -> list[Problem]:
+        if not self.has_duplicates:
+            return []
+        problems = []
+        first_lines: dict[tuple[int, str | int], int] = {}
+        parents: dict[Location, int] = {}
+        for number, (location, line) in enumerate(self._spots()):
+            parents[location] = number
+            entry = (parents.get(location[:-1], -1), location[-1])
+            if entry in first_lines:
+                message = f"duplicate key, first given on line {first_lines[entry]}"
+                fix = "merge the two, or remove one"
+                problems.append(Problem(message, self.file, line, describe_location(location), fix))
+            first_lines.setdefault(entry, line)
+        return problems
+
+
+def read_document(path: Path, *, max_bytes: int, defer_duplicates: bool = False) -> Document:
+    """Raises ConfigError. With `defer_duplicates` the caller must report `Document.duplicates()` itself.
+
+    Values that a YAML alias repeats are one shared object: copy before changing them.
+    """
+    file = str(path)
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            raise Malformed(f"the file is larger than the limit of {max_bytes:,} bytes")
+        document = _parse(data.decode(json.detect_encoding(data)), path, max_bytes)
+    except OSError as error:
+        raise ConfigError([Problem(f"cannot read the file: {error.strerror}", file)]) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError([Problem("the text is not UTF-8", file, line, fix="save it as UTF-8")]) from None
+    except Malformed as error:
+        raise ConfigError([Problem(str(error), file, error.line, fix=error.fix)]) from None
+    if document.has_duplicates and not defer_duplicates:
+        raise ConfigError(document.duplicates())
+    return document
+
+
+def _parse(text: str, path: Path, max_bytes: int) -> Document:
+    named_json = path.suffix.lower() == ".json"
+    if named_json or re.match(r"\s*\{", text):
+        try:
+            value, has_duplicates = _parse_json(text)
+            return Document(value, str(path), text, True, has_duplicates)
+        except json.JSONDecodeError as error:
+            if named_json:  # otherwise it may be YAML in flow style
+                fix = "JSON allows no comments, single quotes or trailing commas"
+                raise Malformed(f"invalid JSON: {error.msg}", error.lineno, fix) from None
+    value, has_duplicates = parse_yaml(text, max_repeated=max_bytes)
+    return Document(value, str(path), text, False, has_duplicates)
+
+
+def _parse_json(text: str) -> tuple[Any, bool]:
+    has_duplicates = False
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal has_duplicates
+        result = dict(pairs)
+        has_duplicates |= len(result) != len(pairs)
+        return result
+
+    def refuse(constant: str) -> None:
+        raise Malformed(f"invalid JSON: {constant} is not a JSON value")
+
+    try:
+        value = json.loads(text, object_pairs_hook=mapping, parse_constant=refuse)
+    except RecursionError:
+        raise Malformed(TOO_DEEP) from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        raise Malformed("a number has too many digits") from None
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    if level:
+        raise Malformed(TOO_DEEP)
+    return value, has_duplicates
+
+
+def _json_spots(text: str) -> Iterator[Spot]:
+    """The place of every member and item of a text that is known to be valid JSON."""
+    line = 1
+    path: list[Any] = []  # for each open container: the index, the key, or None while a key is awaited
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n":
+            line += 1
+            continue
+        if token in ("]", "}"):
+            path.pop()
+        elif path and path[-1] is None:
+            path[-1] = json.loads(token)
+            yield Spot(tuple(path), line)
+            continue
+        else:
+            if path and isinstance(path[-1], int):
+                yield Spot(tuple(path), line)
+            if token in ("[", "{"):
+                path.append(0 if token == "[" else None)
+                continue
+        if path:
+            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None

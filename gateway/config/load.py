@@ -1,0 +1,182 @@
+"""From a config file to a `Config`, or to every problem in it at once."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import SecretStr, TypeAdapter, ValidationError
+
+from gateway.config.diagnose import Fault, diagnose
+from gateway.config.document import Document, describe_location, read_document
+from gateway.config.model import MIB, Config
+from gateway.config.shape import fields_of, map_leaves
+from gateway.config.values import Surroundings, key_digest, parse_moment
+from gateway.config.yaml_reader import Location
+from gateway.errors import ConfigError, Problem
+
+MAX_CONFIG_BYTES = 4 * MIB
+
+_REFERENCE = re.compile(r"(?P<literal>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
+_UNKNOWN = object()  # stands for a value that could not be expanded; no field accepts it
+
+Locate = Callable[[Location, str, str], Problem]
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    config: Config
+    path: Path | None
+    # The plain mapping, `${VAR}` unexpanded. Secrets typed into the file are in it in clear.
+    document: dict[str, Any] = field(repr=False)
+    files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class OutlinedKey:
+    group: str
+    digest: str | None  # None when the secret's variable is unset
+    enabled: bool
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What commands that work on the state need of the config."""
+
+    state: Path
+    groups: frozenset[str]
+    keys: dict[str, OutlinedKey]
+
+
+def load_config(path: Path, environ: Mapping[str, str]) -> LoadedConfig:
+    """Raises ConfigError with every problem in the file."""
+    source, document = _read(path)
+    path = path.absolute()
+    try:
+        config, files = build_config(document, path.parent, environ, source.problem)
+    except ConfigError as error:
+        raise _refusal([*source.duplicates(), *error.problems]) from None
+    if source.has_duplicates:
+        raise _refusal(source.duplicates())
+    return LoadedConfig(config, path, document, (path, *files))
+
+
+def empty_config(folder: Path) -> LoadedConfig:
+    return LoadedConfig(build_config({}, folder.absolute(), {})[0], None, {}, ())
+
+
+def _without_line(location: Location, message: str, fix: str) -> Problem:
+    return Problem(message, field=describe_location(location), fix=fix)
+
+
+def build_config(
+    document: Mapping[str, Any], folder: Path, environ: Mapping[str, str], locate: Locate = _without_line
+) -> tuple[Config, tuple[Path, ...]]:
+    """Expands and validates a plain document. Gives the config and the files it names, or ConfigError."""
+    surroundings = Surroundings(folder)
+    expanded, unset, malformed = _expand(document, environ)
+    config, faults = _validate(expanded, surroundings)
+    if config is None:
+        raise _refusal([locate(*fault) for fault in (*unset, *malformed, *faults)])
+    return config, tuple(dict.fromkeys(surroundings.files))
+
+
+def load_outline(path: Path, environ: Mapping[str, str]) -> Outline:
+    """As strict as `load_config`, except that only `state` needs its variables, and no named file is read."""
+    source, document = _read(path)
+    surroundings = Surroundings(path.absolute().parent, files_must_exist=False)
+    expanded, unset, faults = _expand(document, environ)
+    faults += [fault for fault in unset if fault.location == ("state",)]
+    faults += _validate(expanded, surroundings)[1]
+    if faults or source.has_duplicates:
+        raise _refusal([*source.duplicates(), *(source.problem(*fault) for fault in faults)])
+    state = {"state": expanded["state"]} if "state" in expanded else {}
+    return Outline(
+        state=Config.model_validate(state, context=surroundings).state,
+        groups=frozenset(_known(expanded.get("key_groups", {}))),
+        keys={
+            name: _outline_key(_known(key), document["access_keys"][name]["group"])
+            for name, key in _known(expanded.get("access_keys", {})).items()
+        },
+    )
+
+
+def _known(mapping: Any) -> dict[str, Any]:
+    return {} if mapping is _UNKNOWN else {k: v for k, v in mapping.items() if v not in (_UNKNOWN, None)}
+
+
+def _outline_key(key: dict[str, Any], group_as_written: str) -> OutlinedKey:
+    digest = key_digest(key["key"].strip()) if "key" in key else key.get("key_sha256", "").strip().lower()
+    return OutlinedKey(
+        group=key.get("group", group_as_written),
+        digest=digest or None,
+        enabled=TypeAdapter(bool).validate_python(key.get("enabled", True)),
+        expires_at=parse_moment(key["expires_at"]) if "expires_at" in key else None,
+    )
+
+
+def _refusal(problems: list[Problem]) -> ConfigError:
+    return ConfigError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))
+
+
+def _read(path: Path) -> tuple[Document, dict[str, Any]]:
+    source = read_document(path, max_bytes=MAX_CONFIG_BYTES, defer_duplicates=True)
+    if not isinstance(source.value, dict):
+        # An empty file is more often a save in progress than a wish to serve nothing.
+        message = "the file is empty" if source.value is None else "the file must hold `name: value` lines"
+        raise ConfigError([Problem(message, source.file, 1, fix="start it with `version: 1`")])
+    return source, map_leaves(source.value, _as_meant)
+
+
+def _as_meant(value: Any, kind: Any, location: Location) -> Any:
+    """Reads a scalar by its field: `X-Version: 1.10` is text, and `servers:` with no entries is empty."""
+    if value is None:
+        if get_origin(kind) is tuple:
+            return []
+        return {} if get_origin(kind) is dict or fields_of(kind) else None
+    if kind in (str, SecretStr, Path) and isinstance(value, int | float):
+        return getattr(value, "written", str(value).lower())
+    return value
+
+
+def _expand(document: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[Any, list[Fault], list[Fault]]:
+    """The document with variables filled in, the unset variables, and the malformed references."""
+    unset: list[Fault] = []
+    malformed: list[Fault] = []
+
+    def expand(value: Any, kind: Any, location: Location) -> Any:
+        def fill(match: re.Match[str]) -> str:
+            name = match["name"]
+            if match["literal"]:
+                return "${"
+            if name is None:
+                fix = "write ${NAME}, which takes no default, or $${ for a literal ${"
+                malformed.append(Fault(location, "has a ${ that starts no variable reference", fix))
+            elif name not in environ:
+                fix = f"set {name} in the gateway's environment"
+                unset.append(Fault(location, f"the environment variable {name} is not set", fix))
+            else:
+                return environ[name]
+            return ""
+
+        if not isinstance(value, str):
+            return value
+        faults_before = len(unset) + len(malformed)
+        text = _REFERENCE.sub(fill, value)
+        return text if len(unset) + len(malformed) == faults_before else _UNKNOWN
+
+    return map_leaves(dict(document), expand), unset, malformed
+
+
+def _validate(expanded: Any, surroundings: Surroundings) -> tuple[Config | None, list[Fault]]:
+    """The config, or the faults other than those of values that could not be expanded."""
+    unknown: set[Location] = set()
+    map_leaves(expanded, lambda value, _, location: unknown.add(location) if value is _UNKNOWN else None)
+    try:
+        config = Config.model_validate(expanded, context=surroundings)
+    except ValidationError as error:
+        return None, [fault for fault in diagnose(error) if fault.location not in unknown]
+    return (None if unknown else config), []

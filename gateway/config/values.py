@@ -1,0 +1,206 @@
+"""The kinds of value that config fields hold, each with its check. No message repeats a secret."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import SplitResult, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+
+from gateway.policy.acl import pattern_problem
+
+MIN_KEY_LENGTH = 16
+
+# The transport sets these; a configured value would corrupt the request or cross sessions.
+RESERVED_HEADERS = frozenset(
+    {"connection", "content-encoding", "content-length", "expect", "host", "keep-alive", "te", "trailer"}
+    | {"transfer-encoding", "upgrade", "last-event-id"}
+    | {"mcp-method", "mcp-name", "mcp-protocol-version", "mcp-session-id"}
+)
+
+
+class Invalid(ValueError):
+    """A refused value, with the likely fix."""
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+@dataclass
+class Surroundings:
+    """The validation context: where relative paths start, and the files that the config turned out to name."""
+
+    folder: Path
+    files_must_exist: bool = True
+    files: list[Path] = field(default_factory=list)
+
+
+def key_digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+
+
+def is_host(text: str) -> bool:
+    """A host name or an IP address, the latter without brackets."""
+    if ":" not in text:
+        return re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", text) is not None
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def parse_moment(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value.strip())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (AttributeError, ValueError, OverflowError):
+        raise Invalid("is not an ISO 8601 date", "write it like 2031-06-30 or 2031-06-30T17:00:00Z") from None
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise Invalid("must be a number, not true or false")
+    return value
+
+
+def _name(name: str) -> str:
+    if not name or name != name.strip() or not name.isprintable():
+        raise Invalid("is empty, or has a space at one end or an invisible character")
+    return name
+
+
+def _server_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        cleaned = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("_-")
+        raise Invalid(
+            "a server's name takes only a-z, 0-9, _ and -, and starts with a letter or digit",
+            f"rename it to '{cleaned}'" if cleaned and ":" not in name else "",
+        )
+    return name
+
+
+def _split_url(text: str) -> SplitResult | None:
+    try:
+        url = urlsplit(text)
+        usable = url.port != 0 and is_host(url.hostname or "")
+    except ValueError:  # its message quotes the URL, which may hold a password
+        return None
+    return url if usable and url.scheme and text.isprintable() and " " not in text else None
+
+
+def _endpoint(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value().strip()
+    url = _split_url(text)
+    if url is None or url.scheme not in ("http", "https"):
+        raise Invalid("is not an http:// or https:// URL", "write it like https://mcp.example.com/mcp")
+    return SecretStr(text)
+
+
+def _origin(text: str) -> str:
+    """The origin as a browser sends it, so that comparing strings is enough."""
+    url = _split_url(text.strip())
+    if url is None or url.path not in ("", "/") or url.query or url.fragment or "@" in url.netloc:
+        raise Invalid(
+            "is not an origin", "give scheme, host and port alone, no wildcard: https://app.example.com:8443"
+        )
+    default_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
+    return f"{url.scheme}://{url.netloc.lower().removesuffix(default_port)}"
+
+
+def _host_name(text: str) -> str:
+    host = text.strip().lower().removeprefix("[").removesuffix("]")
+    if not is_host(host):
+        raise Invalid("is not a host name", "leave out scheme, port and wildcards: gateway.example.com")
+    return host
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+        raise Invalid("is not a valid header name", "write each header as `Name: value`")
+    if name.lower() in RESERVED_HEADERS:
+        raise Invalid("the gateway sets this header itself", "remove it")
+    return name
+
+
+def _header_value(secret: SecretStr) -> SecretStr:
+    # A value that came from a file or a YAML block ends in a newline, which is no part of it.
+    text = secret.get_secret_value().strip()
+    if not re.fullmatch(r"[\t -~]*", text):
+        raise Invalid("has a line break, or a control or non-ASCII character, which a header cannot carry")
+    return SecretStr(text)
+
+
+def _authorization(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value().lower()
+    if text in ("", "bearer", "basic"):
+        raise Invalid("holds no credential", "if it comes from a variable, that variable is empty")
+    if text.startswith("authorization:"):
+        raise Invalid("is the header's value alone", "remove `Authorization:` from its start")
+    return secret
+
+
+def _token(secret: SecretStr) -> SecretStr:
+    if len(secret.get_secret_value()) < MIN_KEY_LENGTH:
+        raise Invalid(
+            f"must have at least {MIN_KEY_LENGTH} characters", "make one with `openssl rand -hex 24`"
+        )
+    return secret
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text.strip()):
+        raise Invalid("must be 64 hexadecimal digits", 'make it with `printf %s "$KEY" | sha256sum`')
+    return text.strip().lower()
+
+
+def _tool_pattern(pattern: str) -> str:
+    if problem := pattern_problem(pattern):
+        raise Invalid(problem)
+    return pattern
+
+
+def _local_path(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise Invalid("must be the path of a file")
+    if str(value).lower().startswith(("postgres:", "postgresql:", "postgresql+")):
+        raise Invalid("PostgreSQL is not supported yet", "name a file, such as gateway.db")
+    if "://" in str(value):
+        raise Invalid("must be the path of a file, not a URL")
+    path = Path(os.path.expanduser(value))
+    return info.context.folder / path if isinstance(info.context, Surroundings) else path
+
+
+def _input_file(path: Path, info: ValidationInfo) -> Path:
+    if isinstance(info.context, Surroundings):
+        info.context.files.append(path)
+        if info.context.files_must_exist and not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            # Key material pasted in place of its path must not be echoed.
+            shown = "that path" if "-----" in str(path) else path
+            raise Invalid(f"there is no readable file at {shown}", "paths are relative to the config file")
+    return path
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Moment = Annotated[datetime, BeforeValidator(parse_moment)]
+Name = Annotated[str, AfterValidator(_name)]
+ServerName = Annotated[str, AfterValidator(_server_name)]
+Endpoint = Annotated[SecretStr, AfterValidator(_endpoint)]
+Origin = Annotated[str, AfterValidator(_origin)]
+HostName = Annotated[str, AfterValidator(_host_name)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]
+Authorization = Annotated[HeaderValue, AfterValidator(_authorization)]
+Token = Annotated[HeaderValue, AfterValidator(_token)]
+Sha256 = Annotated[str, AfterValidator(_sha256)]
+ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+InputFile = Annotated[LocalPath, AfterValidator(_input_file)]

@@ -1,0 +1,225 @@
+"""Builds plain values from PyYAML's events by the YAML 1.2 core schema.
+
+PyYAML's own constructors follow YAML 1.1 (`no` is false, `12:30` is 750), let a repeated key replace
+the first, and bound neither nesting nor aliases.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_DEPTH = 200
+TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}"
+
+Location = tuple[str | int, ...]
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_CORE_TAG = "tag:yaml.org,2002:"
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(
+    r"(?P<decimal>[-+]?[0-9]++)|(?P<based>0x[0-9a-fA-F]+|0o[0-7]+)"
+    r"|(?P<float>[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]+)?)"
+    r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
+)
+_MAX_NUMBER_LENGTH = 1000
+_NODE_WEIGHT = 16  # what a value counts for beside its text, when an alias repeats it
+_MERGE = object()
+_QUOTE_STAR = 'put quotes around a value that starts with *, as in "*.delete_repo"'
+_SYNTAX_FIXES = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("[\u00a0\u3000]", "replace the non-breaking or wide spaces on this line with plain ones"),
+    (r"(^|[\s\[,])\*", _QUOTE_STAR),
+    (r"[\[{].*\$\{|^[^:]*\$\{", 'inside [...] or {...}, put quotes around a variable: "${NAME}"'),
+    (r"\[[0-9a-fA-F:]+\]:", 'put quotes around an IPv6 address: "[::1]:7890"'),
+    (r": .*: ", "put quotes around a value that has a colon and a space in it"),
+    ("", "check the indentation, quotes and brackets on this line and the one before"),
+)
+
+
+class Malformed(Exception):
+    """The text is no usable document. The message never quotes it, since it may hold secrets."""
+
+    def __init__(self, message: str, line: int | None = None, fix: str = "") -> None:
+        super().__init__(message)
+        self.line = line
+        self.fix = fix
+
+
+class Spot(NamedTuple):
+    location: Location
+    line: int
+
+
+class WrittenInt(int):
+    """A number that remembers its spelling, for fields that want text: `007` is not `7` there."""
+
+    written: str
+
+
+class WrittenFloat(float):
+    written: str
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or mapping whose end has not come yet."""
+
+    value: Any
+    anchor: str | None
+    weight_before: int
+    height: int = 1
+    key: Any = None
+
+
+def _refusal(event: Any, message: str, fix: str = "") -> Malformed:
+    return Malformed(message, event.start_mark.line + 1, fix)
+
+
+def _events(text: str) -> Iterator[Any]:
+    try:
+        yield from iter(_Loader(text).get_event, None)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        lines = re.split(r"\r\n?|\n", text)
+        if error.context_mark and re.search("quoted scalar|simple key|flow", error.context or ""):
+            line = error.context_mark.line  # where the unfinished thing began
+        source = lines[line] if line < len(lines) else ""
+        fix = next(fix for pattern, fix in _SYNTAX_FIXES if re.search(pattern, source[:500]))
+        raise Malformed(f"invalid YAML: {error.problem}", line + 1, fix) from None
+    except yaml.reader.ReaderError:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0)
+        raise Malformed("invalid YAML: there is a control character", line + 1, "remove it") from None
+
+
+def _scalar(event: Any) -> Any:
+    text: str = event.value
+    if event.tag is None:
+        if event.style:
+            return text
+    elif event.tag.removeprefix(_CORE_TAG) in ("!", "str", "timestamp", "binary"):
+        return text
+    elif event.tag.removeprefix(_CORE_TAG) not in ("int", "float", "bool", "null"):
+        raise _refusal(event, "YAML tags are not supported", "put quotes around a value that starts with !")
+    if text in _WORDS:
+        return _WORDS[text]
+    match = _NUMBER.fullmatch(text)
+    if match is None:
+        return text
+    if len(text) > _MAX_NUMBER_LENGTH:
+        raise _refusal(event, "a number has too many digits", "put quotes around it if it is text")
+    number: int | float
+    if match.lastgroup in ("decimal", "based"):
+        number = int(text, 10 if match.lastgroup == "decimal" else 0)
+    else:
+        number = float(text if match.lastgroup else text.replace(".", ""))
+    if str(number) == text:
+        return number
+    spelt = WrittenInt(number) if isinstance(number, int) else WrittenFloat(number)
+    spelt.written = text
+    return spelt
+
+
+def _merged(mapping: dict[Any, Any], event: Any) -> dict[str, Any]:
+    """Applies `<<`: the mapping's own keys win, then earlier sources over later ones."""
+    sources = mapping.pop(_MERGE)
+    for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise _refusal(event, "<< takes a mapping or a list of mappings")
+        for key, value in source.items():
+            mapping.setdefault(key, value)
+    return mapping
+
+
+def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
+    """The value, and whether any key was given twice. Aliases may repeat about `max_repeated` bytes."""
+    documents: list[Any] = []
+    stack = [_Open(documents, None, 0)]
+    anchors: dict[str, tuple[Any, int, int]] = {}
+    weight = repeated = 0
+    has_duplicates = False
+    for event in _events(text):
+        kind, top, height = type(event), stack[-1], 0
+        wants_key = top.key is None and type(top.value) is dict
+        if kind is yaml.ScalarEvent:
+            size = _NODE_WEIGHT + len(event.value)
+            weight += size
+            value = event.value if wants_key else _scalar(event)
+            if event.anchor:
+                anchors[event.anchor] = (value, size, 0)
+            if wants_key:
+                top.key = _MERGE if value == "<<" and not event.style else value
+                continue
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            value, height = stack.pop().value, top.height
+            if kind is yaml.MappingEndEvent and _MERGE in value:
+                value = _merged(value, event)
+            if top.anchor:
+                anchors[top.anchor] = (value, weight - top.weight_before, height)
+            top = stack[-1]
+        elif wants_key:
+            raise _refusal(
+                event, "a key must be plain text", "put quotes around it if it starts with *, [ or {"
+            )
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            if len(stack) > MAX_DEPTH:
+                raise _refusal(event, TOO_DEEP)
+            if event.tag not in (None, "!", _CORE_TAG + "map", _CORE_TAG + "seq"):
+                raise _refusal(event, "YAML tags are not supported")
+            anchors.pop(event.anchor, None)
+            stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, weight))
+            weight += _NODE_WEIGHT
+            continue
+        elif kind is yaml.AliasEvent:
+            if event.anchor not in anchors:
+                raise _refusal(event, "this alias names no finished anchor above it", _QUOTE_STAR)
+            value, size, height = anchors[event.anchor]
+            weight += size
+            repeated += size
+            if repeated > max_repeated:
+                raise _refusal(event, f"aliases expand past the limit of {max_repeated:,} bytes")
+            if len(stack) - 1 + height > MAX_DEPTH:
+                raise _refusal(event, TOO_DEEP)
+        else:
+            continue
+        if height >= top.height:
+            top.height = height + 1
+        if top.key is not None:
+            has_duplicates |= top.key in top.value
+            top.value[top.key] = value
+            top.key = None
+        elif top.value is not documents:
+            top.value.append(value)
+        elif value is not None:
+            if documents:
+                raise _refusal(event, "the file holds a second YAML document", "remove the --- between them")
+            documents.append(value)
+    return (documents[0] if documents else None), has_duplicates
+
+
+def yaml_spots(text: str) -> Iterator[Spot]:
+    """The place of every key and item of a text that `parse_yaml` accepted."""
+    path: list[Any] = []  # for each open container: the index, the key, or None while a key is awaited
+    for event in _events(text):
+        if isinstance(event, yaml.CollectionEndEvent):
+            path.pop()
+        elif isinstance(event, yaml.NodeEvent) and event.start_mark:
+            line = event.start_mark.line + 1
+            if path and path[-1] is None and isinstance(event, yaml.ScalarEvent):
+                path[-1] = event.value
+                yield Spot(tuple(path), line)
+                continue
+            if path and isinstance(path[-1], int):
+                yield Spot(tuple(path), line)
+            if isinstance(event, yaml.CollectionStartEvent):
+                path.append(0 if isinstance(event, yaml.SequenceStartEvent) else None)
+                continue
+        if path:
+            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None

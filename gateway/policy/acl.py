@@ -1,0 +1,100 @@
+"""Which tools a key group may use. Listing, searching and calling all ask `Acl.decide`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+
+@lru_cache(maxsize=4096)
+def _compile(pattern: str) -> re.Pattern[str]:
+    first, *rest = (".".join(map(re.escape, piece.split("?"))) for piece in pattern.split("*"))
+    if rest:
+        # The earliest place for a piece is always the best one, so atomic groups never go back to it.
+        first += "".join(f"(?>.*?{piece})" for piece in rest[:-1] if piece) + f".*{rest[-1]}"
+    return re.compile(first, re.DOTALL)
+
+
+def glob_matches(pattern: str, text: str) -> bool:
+    """`*` is any run of characters and `?` any one. Case-sensitive, and linear in the length of the text."""
+    return _compile(pattern).fullmatch(text) is not None
+
+
+def pattern_problem(pattern: str) -> str | None:
+    """Why this is no ACL pattern. One that silently matched nothing would leave a hole in `denied_tools`."""
+    if pattern == "*":
+        return None
+    if not pattern:
+        return "the pattern is empty"
+    if pattern != pattern.strip() or not pattern.isprintable():
+        return f"{pattern!r} has a space at one end or an invisible character"
+    if "," in pattern or re.search(r"[\[\]{}|]", pattern):
+        return f"{pattern!r}: the only wildcards are * and ?; give each pattern its own list item"
+    server, dot, tool = pattern.partition(".")
+    if not dot:
+        server, _, tool = pattern.removeprefix("openapi__").replace("/", "__").partition("__")
+        if server and tool:
+            return f"{pattern!r} has no dot; patterns match server.tool, so write '{server}.{tool}'"
+        return f"{pattern!r} has no dot; write '{pattern}.*' for a server or '*.{pattern}' for a tool"
+    if not server or not tool:
+        return f"{pattern!r} needs a name on both sides of the dot, as in '{server or '*'}.{tool or '*'}'"
+    return None
+
+
+def _halves(pattern: str) -> tuple[str, str]:
+    server, _, tool = ("*.*" if pattern == "*" else pattern).partition(".")
+    return server, tool
+
+
+def _first_match(patterns: Iterable[str], server: str, tool: str) -> str | None:
+    for pattern in patterns:
+        server_glob, tool_glob = _halves(pattern)
+        if glob_matches(server_glob, server) and glob_matches(tool_glob, tool):
+            return pattern
+    return None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The verdict, with the list and the entry that gave it; both are None when nothing matched."""
+
+    allowed: bool
+    field: Literal["denied_tools", "allowed_tools", "allowed_tags"] | None = None
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
+class Acl:
+    allowed_tools: tuple[str, ...] = ()
+    denied_tools: tuple[str, ...] = ()
+    allowed_tags: tuple[str, ...] = ()
+
+    @property
+    def grants_anything(self) -> bool:
+        """False when both allow lists are empty: such a group gets not even the built-in tools."""
+        return bool(self.allowed_tools or self.allowed_tags)
+
+    def decide(self, server: str, tool: str, tags: Iterable[str]) -> Decision:
+        if pattern := _first_match(self.denied_tools, server, tool):
+            return Decision(False, "denied_tools", pattern)
+        if pattern := _first_match(self.allowed_tools, server, tool):
+            return Decision(True, "allowed_tools", pattern)
+        for tag in tags:
+            if tag in self.allowed_tags:
+                return Decision(True, "allowed_tags", tag)
+        return Decision(False)
+
+    def may_use_server(self, server: str, tags: Iterable[str]) -> bool:
+        """Whether some tool of this server could be allowed, judged without knowing its tools."""
+
+        def tool_globs(patterns: Iterable[str]) -> list[str]:
+            return [tool for glob, tool in map(_halves, patterns) if glob_matches(glob, server)]
+
+        granted = ["*"] if any(tag in self.allowed_tags for tag in tags) else tool_globs(self.allowed_tools)
+        denied = tool_globs(self.denied_tools)
+        # A denial that matches a grant's own text covers all of it, unless a ? stood in for a *.
+        return any(
+            not any(glob_matches(denial, grant) and not ("?" in denial and "*" in grant) for denial in denied)
+            for grant in granted
+        )

@@ -1,0 +1,44 @@
+"""Tool names that model APIs accept.
+
+A name depends only on its own server and tool, so it survives restarts and no new tool can take it over.
+Clients store these names: the spelling rules here must never change.
+"""
+
+import base64
+import hashlib
+import json
+import re
+
+_DIGEST_LENGTH = 8
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
+_SUFFIXED = re.compile(rf"--[a-z2-7]{{{_DIGEST_LENGTH}}}\Z")
+
+
+def portable_name(server: str, tool: str, max_length: int, *, openapi: bool = False) -> str:
+    """`server__tool` if only this tool could be spelt so; else a cleaned, cut form ending in a digest."""
+    prefix = f"openapi__{server}" if openapi else server
+    plain = f"{prefix}__{tool}"
+    if len(plain) <= max_length and not _UNSAFE.search(plain) and not _is_ambiguous(server, tool, openapi):
+        return plain
+
+    suffix = digest_suffix("openapi" if openapi else "mcp", server, tool)
+    room = max_length - len(suffix)
+    if room < 0:
+        raise ValueError(f"a portable name needs at least {len(suffix)} characters, not {max_length}")
+    prefix, tool = _UNSAFE.sub("_", prefix), _UNSAFE.sub("_", tool)
+    # A model picks by the tool's own name, so a long prefix gives way first, down to half the room.
+    prefix = prefix[: max(room // 2, room - len(tool) - len("__"))]
+    return f"{prefix}__{tool}"[:room] + suffix
+
+
+def digest_suffix(*parts: str) -> str:
+    """An ending that tells apart names which clean or cut to the same text."""
+    digest = hashlib.sha256(json.dumps(parts).encode()).digest()
+    return "--" + base64.b32encode(digest).decode().lower()[:_DIGEST_LENGTH]
+
+
+def _is_ambiguous(server: str, tool: str, openapi: bool) -> bool:
+    separator_could_be_elsewhere = "__" in server or server.endswith("_")
+    looks_like_an_operation = not openapi and server == "openapi" and "__" in tool
+    looks_suffixed = _SUFFIXED.search(tool) is not None
+    return separator_could_be_elsewhere or looks_like_an_operation or looks_suffixed

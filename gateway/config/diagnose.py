@@ -53,6 +53,8 @@ def _fault(detail: Any) -> Fault:
     if code == "literal_error":
         close = _closest(str(detail["input"]), map(str, get_args(type_at(location))))
         return Fault(location, message, f"did you mean '{close}'?" if close else "")
+    if detail["input"] is None and code != "bool_type":
+        return Fault(location, "has no value", "give it one, or remove the line")
     family, _, reason = code.partition("_")
     if family in _WRONG_TYPE and reason in ("type", "parsing", "from_float"):
         return Fault(location, *_WRONG_TYPE[family])

@@ -12,7 +12,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from gateway.config.diagnose import Fault, diagnose
 from gateway.config.document import Document, describe_location, read_document
 from gateway.config.model import MIB, Config
-from gateway.config.shape import fields_of, map_leaves
+from gateway.config.shape import fields_of, is_optional, map_leaves
 from gateway.config.values import Surroundings, key_digest, parse_moment
 from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
@@ -133,7 +133,7 @@ def _read(path: Path) -> tuple[Document, dict[str, Any]]:
 
 def _as_meant(value: Any, kind: Any, location: Location) -> Any:
     """Reads a scalar by its field: `X-Version: 1.10` is text, and `servers:` with no entries is empty."""
-    if value is None:
+    if value is None and not is_optional(location):
         if get_origin(kind) is tuple:
             return []
         return {} if get_origin(kind) is dict or fields_of(kind) else None
@@ -166,6 +166,8 @@ def _expand(document: Mapping[str, Any], environ: Mapping[str, str]) -> tuple[An
             return value
         faults_before = len(unset) + len(malformed)
         text = _REFERENCE.sub(fill, value)
+        if re.search(r"[\ud800-\udfff]", text):
+            malformed.append(Fault(location, "is not valid Unicode text", "check its escapes and variables"))
         return text if len(unset) + len(malformed) == faults_before else _UNKNOWN
 
     return map_leaves(dict(document), expand), unset, malformed

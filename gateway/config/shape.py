@@ -44,6 +44,12 @@ def type_at(location: Location) -> Any:
     return kind
 
 
+def is_optional(location: Location) -> bool:
+    """Whether this is a field for which null means "none"."""
+    section, name = type_at(location[:-1]), location[-1]
+    return name in fields_of(section) and section.model_fields[name].default is None
+
+
 def map_leaves(
     value: Any, change: Callable[[Any, Any, Location], Any], kind: Any = Config, location: Location = ()
 ) -> Any:

@@ -34,7 +34,7 @@ class Invalid(ValueError):
 
 @dataclass
 class Surroundings:
-    """The validation context: where relative paths start, and the files that the config turned out to name."""
+    """The validation context: where relative paths start, and the files that the config names."""
 
     folder: Path
     files_must_exist: bool = True

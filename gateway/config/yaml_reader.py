@@ -32,9 +32,11 @@ _MAX_NUMBER_LENGTH = 1000
 _NODE_WEIGHT = 16  # what a value counts for beside its text, when an alias repeats it
 _MERGE = object()
 _QUOTE_STAR = 'put quotes around a value that starts with *, as in "*.delete_repo"'
+_STRAY = re.compile(r"```| *(?:[\w-]+:)?[\u00a0\u3000]")
 _SYNTAX_FIXES = (
     (r"^ *\t", "indent with spaces, not tabs"),
-    ("[\u00a0\u3000]", "replace the non-breaking or wide spaces on this line with plain ones"),
+    ("^```", "remove the Markdown fences"),
+    ("[\u00a0\u3000]", "replace the non-breaking or wide spaces here with plain ones"),
     (r"(^|[\s\[,])\*", _QUOTE_STAR),
     (r"[\[{].*\$\{|^[^:]*\$\{", 'inside [...] or {...}, put quotes around a variable: "${NAME}"'),
     (r"\[[0-9a-fA-F:]+\]:", 'put quotes around an IPv6 address: "[::1]:7890"'),
@@ -90,6 +92,10 @@ def _events(text: str) -> Iterator[Any]:
         lines = re.split(r"\r\n?|\n", text)
         if error.context_mark and re.search("quoted scalar|simple key|flow", error.context or ""):
             line = error.context_mark.line  # where the unfinished thing began
+        if "nesting depth" in (error.problem or ""):  # libyaml's look-ahead met its own limit first
+            raise Malformed(TOO_DEEP, line + 1) from None
+        # These stray characters often trip the parser only some lines later.
+        line = next((number for number, seen in enumerate(lines[:line]) if _STRAY.match(seen)), line)
         source = lines[line] if line < len(lines) else ""
         fix = next(fix for pattern, fix in _SYNTAX_FIXES if re.search(pattern, source[:500]))
         raise Malformed(f"invalid YAML: {error.problem}", line + 1, fix) from None
@@ -188,6 +194,8 @@ def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
             if len(stack) - 1 + height > MAX_DEPTH:
                 raise _refusal(event, TOO_DEEP)
         else:
+            if kind is yaml.DocumentStartEvent:
+                start = event
             continue
         if height >= top.height:
             top.height = height + 1
@@ -199,7 +207,7 @@ def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
             top.value.append(value)
         elif value is not None:
             if documents:
-                raise _refusal(event, "the file holds a second YAML document", "remove the --- between them")
+                raise _refusal(start, "the file holds a second YAML document", "remove the --- between them")
             documents.append(value)
     return (documents[0] if documents else None), has_duplicates
 

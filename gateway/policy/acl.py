@@ -29,7 +29,9 @@ def pattern_problem(pattern: str) -> str | None:
         return "the pattern is empty"
     if pattern != pattern.strip() or not pattern.isprintable():
         return f"{pattern!r} has a space at one end or an invisible character"
-    if "," in pattern or re.search(r"[\[\]{}|]", pattern):
+    if re.search(r"[,;]|\s.*\.", pattern):
+        return f"{pattern!r} looks like several patterns; give each its own list item"
+    if re.search(r"[\[\]{}|]", pattern):
         return f"{pattern!r}: the only wildcards are * and ?; give each pattern its own list item"
     server, dot, tool = pattern.partition(".")
     if not dot:
@@ -39,6 +41,8 @@ def pattern_problem(pattern: str) -> str | None:
         return f"{pattern!r} has no dot; write '{pattern}.*' for a server or '*.{pattern}' for a tool"
     if not server or not tool:
         return f"{pattern!r} needs a name on both sides of the dot, as in '{server or '*'}.{tool or '*'}'"
+    if not re.fullmatch(r"[A-Za-z0-9_*?-]+", server):
+        return f"{pattern!r}: no server can be named {server!r}; use letters, digits, _, -, * and ?"
     return None
 
 

@@ -1,0 +1,55 @@
+# Most settings, with their defaults where they have one. docs/configuration.md is the reference.
+# ${NAME} is read from the environment. This file needs GITHUB_TOKEN and CI_KEY.
+version: 1
+
+listen: 127.0.0.1:7890            # 0.0.0.0:7890 accepts other hosts
+# tls: {cert: cert.pem, key: key.pem}
+state: gateway.db                 # paths are relative to this file
+allowed_origins: []               # browser origins besides the gateway's own
+
+limits:
+  max_request_bytes: 8388608
+  max_json_depth: 100
+  drain_secs: 30                  # how long running calls get at shutdown
+
+servers:
+  github:                         # its tools are listed as github.TOOL
+    description: Company GitHub
+    endpoint: https://mcp.example.com/mcp
+    auth_header: Bearer ${GITHUB_TOKEN}
+    extra_headers:
+      X-Team: platform
+    tags: [internal]
+    timeout_secs: 50
+    tools:                        # by the upstream's own names; * and ? are wildcards
+      "admin_*": {enabled: false}
+      search_code:
+        description: Search the code of every company repository.
+
+  browser:
+    description: A headless browser, with one session for each client
+    endpoint: http://127.0.0.1:8931/sse
+    transport: sse                # the default is streamable_http
+    connection_type: stateful     # the default is stateless
+    idle_timeout_secs: 300
+    tags: [sandbox]
+
+key_groups:
+  developers:
+    mcp_tool_acl:                 # denied_tools first, then allowed_tools, then allowed_tags
+      denied_tools: ["*.delete_repo"]
+      allowed_tools: ["github.*"]
+      allowed_tags: [sandbox]
+
+  assistants:
+    description: Read-only, for model APIs that refuse dots in tool names
+    mcp_tool_acl:
+      allowed_tools: ["github.list_*", "github.get_*", "github.search_code"]
+    tool_names: portable          # github__list_issues
+
+# `keys create NAME --group GROUP` makes keys that need no entry here.
+access_keys:
+  ci:
+    group: developers
+    key: ${CI_KEY}                # at least 16 characters; or give key_sha256
+    # expires_at: 2031-06-30      # midnight UTC, at the start of that day

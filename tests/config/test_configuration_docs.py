@@ -1,0 +1,49 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from gateway.config import model
+from gateway.config.load import load_config
+from gateway.errors import ConfigError
+
+PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+ENVIRON = {name: f"{name}-0123456789abcdef" for name in re.findall(r"\$\{(\w+)\}", PAGE)}
+HEADINGS = {
+    model.Config: "Top level",
+    model.Tls: "TLS",
+    model.Limits: "Limits",
+    model.Server: "Servers",
+    model.ToolOverride: "Tool overrides",
+    model.KeyGroup: "Key groups",
+    model.ToolAcl: "Tool ACL",
+    model.AccessKey: "Access keys",
+}
+
+
+@pytest.mark.parametrize("section", [s for s in model.Section.__subclasses__() if s is not model.Address])
+def test_every_field_is_documented_with_its_default(section):
+    text = PAGE.split(f"\n## {HEADINGS[section]}\n")[1].split("\n## ")[0]
+    rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", text, re.MULTILINE))
+    assert rows.keys() == section.model_fields.keys()
+    for name, field in section.model_fields.items():
+        assert (rows[name].strip() == "required") == field.is_required()
+        if isinstance(field.default, int | float | str | Path | model.Address):
+            assert rows[name].strip(" `") == (str(field.default).lower() or "empty")
+
+
+@pytest.mark.parametrize("number", range(len(EXAMPLES)))
+def test_examples_load(tmp_path, number):
+    (tmp_path / "gateway.yaml").write_text(EXAMPLES[number], encoding="utf-8")
+    assert load_config(tmp_path / "gateway.yaml", ENVIRON).config != model.Config(
+        state=tmp_path / "gateway.db"
+    )
+
+
+def test_the_error_shown_is_the_real_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("gateway.yaml").write_text(EXAMPLES[0].replace("denied_tools", "denyed_tools"), encoding="utf-8")
+    with pytest.raises(ConfigError) as refusal:
+        load_config(Path("gateway.yaml"), ENVIRON)
+    assert f"```text\n{refusal.value}\n```" in PAGE

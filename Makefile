@@ -1,0 +1,53 @@
+# Every target sets up what it needs in .venv. Only Python 3.11+ and make must be installed.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install -qq --disable-pip-version-check --require-hashes -r
+# One version of each library must serve every supported Python, since the .pyz holds one copy.
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest \
+	--generate-hashes --custom-compile-command "make lock"
+
+.PHONY: help demo test test-packaging lint pyz peers lock
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-15s %s\n", $$1, $$2}'
+
+demo: .venv/.runtime ## Run the gateway in front of sample upstreams
+	$(BIN)/python -m gateway demo $(ARGS)
+
+test: .venv/.dev ## Run the tests
+	$(BIN)/python -m pytest -n auto -m "not packaging" $(ARGS)
+
+test-packaging: .venv/.dev ## Build the .pyz and the wheel, and run them outside the checkout
+	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
+
+lint: .venv/.dev ## Check style, formatting and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+pyz: .venv/.dev ## Build dist/gateway.pyz; PLATFORM= picks another entry of shiv.toml
+	$(BIN)/python scripts/build_pyz.py $(if $(PLATFORM),--platform $(PLATFORM))
+
+peers: .venv-sdk1/.installed tests/peers/node/node_modules/.installed ## Install the other SDKs that tests use (needs npm)
+
+lock: .venv/.dev ## Bring requirements/ in line with pyproject.toml; ARGS=--upgrade also moves the pins
+	$(LOCK) $(ARGS) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) $(ARGS) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(LOCK) $(ARGS) --group sdk1 -o requirements/sdk1.txt
+
+.venv/.created .venv-sdk1/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed, and $(PYTHON) is %d.%d. Try: make PYTHON=python3.11" % sys.version_info[:2])'
+	$(PYTHON) -m venv $(@D)
+	@touch $@
+
+.venv/.runtime .venv/.dev: .venv/.%: requirements/%.txt .venv/.created
+	$(BIN)/python $(INSTALL) $<
+	@touch $@
+
+.venv-sdk1/.installed: requirements/sdk1.txt .venv-sdk1/.created
+	.venv-sdk1/bin/python $(INSTALL) $<
+	@touch $@
+
+tests/peers/node/node_modules/.installed: tests/peers/node/package.json
+	cd $(<D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@

@@ -1,0 +1,220 @@
+"""The release files, used as an operator would: away from the checkout, with nothing else installed."""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import tomllib
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from gateway import __version__
+
+pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
+
+ROOT = Path(__file__).resolve().parents[2]
+SUPPORTED = tomllib.loads((ROOT / "shiv.toml").read_text(encoding="utf-8"))["pythons"]
+START_SECS = 60
+
+
+def succeed(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@functools.cache
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    on_path = shutil.which(f"python{version}")
+    for candidate in filter(None, [*pyenv.glob(f"versions/{version}.*/bin/python"), on_path]):
+        asked = subprocess.run([candidate, "-c", "import sys; print(sys.executable)"], capture_output=True)
+        if asked.returncode == 0:
+            return os.fsdecode(asked.stdout.strip())
+    return None
+
+
+def python(version):
+    found = find_python(version)
+    if found is None:
+        give_up = pytest.fail if version in SUPPORTED and os.environ.get("CI") else pytest.skip
+        give_up(f"Python {version} is neither on PATH nor in pyenv")
+    return found
+
+
+class Host:
+    """An empty folder, an empty home and a bare environment."""
+
+    def __init__(self, base):
+        self.base = base
+        self.folder = base / "my gätewäy"
+        self.home = base / "home"
+        self.folder.mkdir()
+        self.home.mkdir()
+        self.env = {"HOME": str(self.home), "PATH": os.defpath, "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def succeed(self, *command):
+        return succeed(*command, cwd=self.folder, env=self.env)
+
+    def refusal(self, *command):
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 1
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+    @contextlib.contextmanager
+    def running(self, *command):
+        """Yields a function that waits for a line of start-up output and returns the value on it."""
+        output, log = self.base / "stdout", self.base / "stderr"
+        with output.open("w") as stdout, log.open("w") as stderr:
+            arguments = [*command, "--listen", "127.0.0.1:0"]
+            process = subprocess.Popen(arguments, cwd=self.folder, env=self.env, stdout=stdout, stderr=stderr)
+
+        def printed(label):
+            deadline = time.monotonic() + START_SECS
+            while not (line := re.search(rf"{label} +(\S+).*\n", output.read_text())):
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.05)
+            return line[1]
+
+        try:
+            yield printed
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(START_SECS) == 0, log.read_text()
+        finally:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+def build_pyz(output, *options, **run_options):
+    succeed(sys.executable, ROOT / "scripts" / "build_pyz.py", "--output", output, *options, **run_options)
+    return output
+
+
+@pytest.fixture(scope="module")
+def pyz(tmp_path_factory):
+    return build_pyz(tmp_path_factory.mktemp("dist") / "gateway.pyz")
+
+
+def wait_until_ready(client, endpoint):
+    deadline = time.monotonic() + START_SECS
+    while client.get(endpoint.removesuffix("/mcp") + "/readyz").status_code != 200:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def use_the_gateway(host, *program):
+    assert __version__ in host.succeed(*program, "--version")
+    with httpx.Client(trust_env=False, timeout=START_SECS) as client:
+        with host.running(*program, "demo") as printed:
+            endpoint, key = printed("MCP endpoint"), printed("Access key")
+            wait_until_ready(client, endpoint)
+            params = {"name": "sample.add", "arguments": {"a": 1200, "b": 34}}
+            reply = client.post(
+                endpoint,
+                json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
+                headers={"Authorization": f"Bearer {key}", "Accept": "application/json"},
+            )
+            assert "1234" in reply.json()["result"]["content"][0]["text"]
+
+        host.succeed(*program, "init")
+        host.succeed(*program, "check")
+        with host.running(*program, "serve") as printed:
+            wait_until_ready(client, printed("MCP endpoint"))
+
+
+@pytest.mark.parametrize("version", SUPPORTED)
+def test_the_pyz_runs_on_each_supported_python(host, pyz, version):
+    shutil.copy(pyz, host.folder)
+    # -S hides whatever is installed for that Python.
+    use_the_gateway(host, python(version), "-S", "gateway.pyz")
+    assert any(host.home.glob(".shiv/*/site-packages/trio/__pycache__/*.pyc"))
+
+
+@pytest.mark.parametrize("version", ["2.7", "3.6", "3.10"])
+def test_another_python_is_named_before_anything_is_unpacked(host, pyz, version):
+    message = host.refusal(python(version), pyz)
+    assert f"needs CPython 3.11, 3.12 or 3.13, but this is CPython {version}." in message
+    assert not any(host.home.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("pretence", "cause"),
+    [
+        ("platform.machine = lambda: 'riscv64'", "-riscv64"),
+        ("platform.system = lambda: 'Windows'", "this is windows-"),
+        ("platform.python_implementation = lambda: 'PyPy'", "this is PyPy"),
+        ("sys.abiflags = 't'", "this is free-threaded CPython"),
+        ("sys.version_info = (3, 14, 0)", "needs CPython 3.11, 3.12 or 3.13"),
+        ("os.confstr = lambda name: 'glibc 2.17'", "this system has 2.17"),
+        ("os.confstr = lambda name: None", "another C library"),
+    ],
+)
+def test_another_platform_is_named(host, pyz, pretence, cause):
+    if "confstr" in pretence and sys.platform != "linux":
+        pytest.skip("only Linux builds depend on glibc")
+    script = f"import os, platform, runpy, sys; {pretence}; runpy.run_path({str(pyz)!r}, None, '__main__')"
+    assert cause in host.refusal(sys.executable, "-c", script)
+
+
+def test_a_home_that_cannot_be_written_is_named_and_the_advice_works(host, pyz):
+    host.env["HOME"] = os.devnull
+    assert "Set SHIV_ROOT" in host.refusal(sys.executable, pyz, "--version")
+    host.env["SHIV_ROOT"] = str(host.base / "cache")
+    assert __version__ in host.succeed(sys.executable, pyz, "--version")
+
+
+def test_the_same_source_gives_the_same_pyz(pyz, tmp_path):
+    again = build_pyz(tmp_path / "gateway.pyz", umask=0o077)
+    assert checksums(again) == checksums(pyz)
+    assert again.read_bytes() == pyz.read_bytes()
+
+
+def checksums(archive):
+    with zipfile.ZipFile(archive) as opened:
+        return {entry.filename: entry.CRC for entry in opened.infolist()}
+
+
+def pip_install(host, source):
+    """Installs into a new environment, at the locked versions so that a new release cannot fail this test."""
+    lock = (ROOT / "requirements" / "runtime.txt").read_text(encoding="utf-8")
+    constraints = host.base / "constraints.txt"
+    constraints.write_text("\n".join(re.findall(r"^[\w.-]+==\S+", lock, re.MULTILINE)))
+    scripts = host.base / "venv" / "bin"
+    succeed(sys.executable, "-m", "venv", scripts.parent)
+    succeed(scripts / "python", "-m", "pip", "install", "-c", constraints, source, cwd=host.folder)
+    return scripts
+
+
+def test_the_wheel_works_outside_the_checkout(host):
+    succeed(
+        sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={host.base}", cwd=ROOT
+    )
+    scripts = pip_install(host, next(host.base.glob("*.whl")))
+    use_the_gateway(host, scripts / "mcp-gateway")
+
+
+def test_an_install_from_git_works_outside_the_checkout(host):
+    # A repository of its own, so that uncommitted changes are tested too.
+    repository = host.base / "source.git"
+    succeed("git", "init", "--bare", repository)
+    git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}", "-c", "commit.gpgsign=false"]
+    succeed(*git, "add", "--all", cwd=ROOT)
+    succeed(
+        *git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=ROOT
+    )
+    scripts = pip_install(host, f"git+{repository.as_uri()}")
+    use_the_gateway(host, scripts / "python", "-m", "gateway")

@@ -1,0 +1,63 @@
+"""A gateway as a foreground process: its signals, its log, and what it says when it starts."""
+
+import logging
+import os
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import trio
+
+from gateway import logs, runtime
+from gateway.cli.output import fact
+from gateway.config.load import LoadedConfig
+from gateway.config.model import Address
+
+log = logging.getLogger("gateway")
+
+
+async def run(
+    loaded: LoadedConfig, listen: Address | None, welcome: Callable[[runtime.Running], None] | None = None
+) -> None:
+    logs.configure()
+    _allow_many_connections()
+    if listen:
+        loaded = replace(loaded, config=loaded.config.model_copy(update={"listen": listen}))
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with trio.open_nursery() as watchers:
+            async with trio.open_nursery() as nursery:
+                running = await nursery.start(runtime.serve, loaded, os.environ)
+
+                async def obey_signals() -> None:
+                    async for number in signals:
+                        if number == signal.SIGHUP:
+                            log.warning("a restart is needed to apply changes to the config")
+                        elif running.core.draining.is_set():
+                            nursery.cancel_scope.cancel()
+                        else:
+                            log.info("stopping once the calls in flight have ended; signal again to stop now")
+                            running.stop()
+
+                watchers.start_soon(obey_signals)
+                _introduce(running)
+                if welcome:
+                    welcome(running)
+            watchers.cancel_scope.cancel()
+
+
+def _introduce(running: runtime.Running) -> None:
+    fact("MCP endpoint", f"{running.url}/mcp")
+    if running.new_admin_token:
+        fact("Admin token", f"{running.new_admin_token}   (shown only this once)")
+    for name, server in running.core.config.servers.items():
+        if not server.enabled:
+            log.info("server %s: disabled", name)
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files is a few hundred clients."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 65536), hard))

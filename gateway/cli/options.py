@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from gateway.config.load import LoadedConfig, Outline
+    from gateway.config.model import Address
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: Path
+    named: bool
+
+    @property
+    def absent_by_default(self) -> bool:
+        """No file was named and none is at the default path, so the gateway runs from its state alone."""
+        return not self.named and not os.path.lexists(self.path)
+
+    def load(self) -> "LoadedConfig":
+        from gateway.config import load
+
+        return (
+            load.empty_config(self.path.parent)
+            if self.absent_by_default
+            else load.load_config(self.path, os.environ)
+        )
+
+    def outline(self) -> "Outline":
+        """Enough to work on the state, from a shell that may lack the upstreams' secrets."""
+        from gateway.config import load
+
+        if self.absent_by_default:
+            return load.Outline(self.load().config.state, frozenset(), {})
+        return load.load_outline(self.path, os.environ)
+
+
+def _config_file(_context: click.Context, _option: click.Parameter, value: str | None) -> ConfigFile:
+    return ConfigFile(Path(value or "gateway.yaml"), named=bool(value))
+
+
+def _address(_context: click.Context, _option: click.Parameter, value: str | None) -> "Address | None":
+    from gateway.config.model import Address
+
+    try:
+        return None if value is None else Address.parse(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def config_option(command: Command) -> Command:
+    return click.option(
+        "--config",
+        "config_file",
+        metavar="FILE",
+        envvar="GATEWAY_CONFIG",
+        callback=_config_file,
+        help="The config file. Default: $GATEWAY_CONFIG, else ./gateway.yaml.",
+    )(command)
+
+
+def listen_option(command: Command) -> Command:
+    return click.option(
+        "--listen", metavar="HOST:PORT", callback=_address, help="Where to listen. Port 0 picks a free one."
+    )(command)
+
+
+def json_option(command: Command) -> Command:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)

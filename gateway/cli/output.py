@@ -1,0 +1,33 @@
+"""What commands print."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from gateway.logs import printable
+
+
+def fact(label: str, value: str) -> None:
+    click.echo(f"{label:<13} {printable(value)}")
+
+
+def moment(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def listing(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], *, as_json: bool, empty: str) -> None:
+    """All of each row as JSON, or the chosen columns as a table."""
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+        return
+    if not rows:
+        click.echo(empty, err=True)
+        return
+    lines = [[column.upper() for column in columns]]
+    lines += [[printable("-" if row[c] is None else str(row[c])) for c in columns] for row in rows]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,1 @@
+"""The sample upstreams of the `demo` command."""

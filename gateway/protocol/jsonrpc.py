@@ -1,0 +1,144 @@
+"""JSON-RPC 2.0 messages as plain JSON values, and their encoding."""
+
+import json
+import math
+from typing import Any, TypeGuard
+
+from gateway.errors import RpcError
+
+Json = dict[str, Any]
+RequestId = str | int
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+SESSION_NOT_FOUND = -32001
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("a number is out of range")
+    return number
+
+
+# The standard library keeps integers of any size exact, which a relay must.
+_decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
+
+
+def decode(data: bytes, max_depth: int = 400) -> Any:
+    """Parse UTF-8 JSON. Raises ValueError, with a message that quotes none of the input."""
+    try:
+        value = _decoder.decode(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"it is nested more than {max_depth} deep") from None
+    if data.count(b"{") + data.count(b"[") > max_depth and deeper_than(value, max_depth):
+        raise ValueError(f"it is nested more than {max_depth} deep")
+    return value
+
+
+def deeper_than(value: Any, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def encode(value: Any) -> bytes:
+    # A lone surrogate has no UTF-8 form; its backslash form is the JSON escape that it arrived as.
+    return _encoder.encode(value).encode("utf-8", "backslashreplace")
+
+
+def is_id(value: Any) -> TypeGuard[RequestId]:
+    return type(value) is str or type(value) is int
+
+
+def id_of(message: Any) -> RequestId | None:
+    found = message.get("id") if isinstance(message, dict) else None
+    return found if is_id(found) else None
+
+
+def problem_with(message: Any) -> str | None:
+    """Why this is not one well-formed request, notification or response."""
+    if not isinstance(message, dict):
+        return "a message must be a JSON object"
+    if message.get("jsonrpc") != "2.0":
+        return '"jsonrpc" must be "2.0"'
+    if "method" in message:
+        if not isinstance(message["method"], str):
+            return '"method" must be a string'
+        if "id" in message and not is_id(message["id"]):
+            return '"id" must be a string or an integer'
+        if not isinstance(message.get("params"), dict | None):
+            return '"params" must be an object'
+        return None
+    error = message.get("error")
+    if error is not None:
+        if isinstance(error, dict) and type(error.get("code")) is int and type(error.get("message")) is str:
+            return None
+        return '"error" needs an integer code and a message'
+    if not isinstance(message.get("result"), dict) or not is_id(message.get("id")):
+        return 'a message needs a "method", or an "id" and a "result" object'
+    return None
+
+
+def is_request(message: Json) -> bool:
+    return "method" in message and "id" in message
+
+
+def params_of(message: Json) -> Json:
+    return message.get("params") or {}
+
+
+def meta_of(holder: Json) -> Json:
+    meta = holder.get("_meta")
+    return meta if isinstance(meta, dict) else {}
+
+
+def request(request_id: RequestId, method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+
+
+def notification(method: str, params: Json | None = None) -> Json:
+    return {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
+
+
+def response(request_id: RequestId, result: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+
+def encode_response(request_id: RequestId, result: Json | bytes) -> bytes:
+    """A response whose result may already be encoded, as cached lists are."""
+    if isinstance(result, bytes):
+        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (encode(request_id), result)
+    return encode(response(request_id, result))
+
+
+def error_response(request_id: RequestId | None, error: RpcError) -> Json:
+    body: Json = {"code": error.code, "message": error.message}
+    if error.data is not None:
+        body["data"] = error.data
+    return {"jsonrpc": "2.0", "id": request_id, "error": body}
+
+
+def result_of(reply: Json) -> Json:
+    """The result of a well-formed response; its error is raised."""
+    if (error := reply.get("error")) is not None:
+        raise RpcError(error["code"], error["message"], error.get("data"))
+    result: Json = reply["result"]
+    return result

@@ -1,0 +1,18 @@
+"""The protocol's revisions. They are dates, so they compare as strings.
+
+"Legacy" revisions begin with a handshake. The "modern" one has none: each request describes its sender.
+"""
+
+from gateway import __version__
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+NEWEST_LEGACY = LEGACY[0]
+SUPPORTED = (MODERN, *LEGACY)
+ASSUMED = "2025-03-26"  # of a request that names none
+WITH_BATCHES = "2025-03-26"
+FIRST_WITH_AUDIO = "2025-03-26"
+FIRST_WITH_LINKS = "2025-06-18"
+FIRST_WITH_ELICITATION = "2025-06-18"
+
+IMPLEMENTATION = {"name": "trio-mcp-gateway", "version": __version__}

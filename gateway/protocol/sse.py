@@ -1,0 +1,88 @@
+"""Server-sent events: an incremental, bounded decoder, and an encoder."""
+
+from dataclasses import dataclass
+
+COMMENT = b": keep-alive\n\n"
+
+# Legal inside JSON strings, but some clients' line splitters break on them.
+_FALSE_LINE_ENDS = [(chr(point).encode(), b"\\u%04x" % point) for point in (0x85, 0x2028, 0x2029)]
+_FIELD_NAME_ALLOWANCE = 16
+
+
+class EventTooLarge(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    data: bytes
+
+
+def encode_event(data: bytes, name: bytes = b"message") -> bytes:
+    """One event holding one line of compact JSON, or a URI."""
+    if not data.isascii():
+        for raw, escaped in _FALSE_LINE_ENDS:
+            data = data.replace(raw, escaped)
+    return b"event: %b\ndata: %b\n\n" % (name, data)
+
+
+class Decoder:
+    """Turns chunks, cut anywhere, into events. Events without data are not reported."""
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self.last_event_id: str | None = None
+        self.retry_secs: float | None = None
+        self._max_event_bytes = max_event_bytes
+        self._partial = bytearray()
+        self._after_cr = False
+        self._at_start = True
+        self._id: str | None = None
+        self._name = ""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def resumed(self) -> "Decoder":
+        """A decoder for the stream that continues this one."""
+        fresh = Decoder(self._max_event_bytes)
+        fresh.last_event_id = fresh._id = self.last_event_id
+        fresh.retry_secs = self.retry_secs
+        return fresh
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        events = []
+        for piece in chunk.splitlines(keepends=True):  # for bytes: CR, LF and CRLF only
+            self._partial += piece
+            if self._size + len(self._partial) > self._max_event_bytes + _FIELD_NAME_ALLOWANCE:
+                raise EventTooLarge
+            if piece.endswith((b"\n", b"\r")):
+                line = bytes(self._partial).rstrip(b"\r\n")
+                self._partial.clear()
+                if event := self._take_line(line):
+                    events.append(event)
+        return events
+
+    def _take_line(self, line: bytes) -> Event | None:
+        if self._at_start:
+            line, self._at_start = line.removeprefix(b"\xef\xbb\xbf"), False
+        if not line:
+            event = Event(self._name or "message", b"\n".join(self._data))
+            self._name, self._data, self._size, self.last_event_id = "", [], 0, self._id
+            return event if event.data.strip() else None
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._data.append(value)
+            self._size += len(value) + 1
+        elif field == b"event":
+            self._name = value.decode(errors="replace")
+        elif field == b"id" and b"\0" not in value:
+            self._id = value.decode(errors="replace") or None
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_secs = int(value) / 1000
+        return None

@@ -1,0 +1,97 @@
+"""Tools, results and errors on their way between revisions. Fields that we do not know pass unchanged."""
+
+from typing import Any
+
+from gateway.errors import CallFailure, RpcError
+from gateway.protocol import jsonrpc, modern, revisions
+from gateway.protocol.jsonrpc import Json
+
+_HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
+_RESOURCE_NOT_FOUND = -32002
+
+
+def foreign_meta(holder: Json) -> Json:
+    """The `_meta` keys that belong to the two ends, rather than to one hop."""
+    return {
+        key: value
+        for key, value in jsonrpc.meta_of(holder).items()
+        if not key.startswith((modern.PREFIX, "gateway/")) and key != "progressToken"
+    }
+
+
+def neutral_result(result: Json) -> Json:
+    """An upstream's result without what only its own revision needs, or what only we may say."""
+    neutral = {key: value for key, value in result.items() if key not in _HOP_FIELDS and key != "_meta"}
+    if meta := foreign_meta(result):
+        neutral["_meta"] = meta
+    return neutral
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def json_block(value: Any) -> Json:
+    return text_block(jsonrpc.encode(value).decode())
+
+
+def failure_result(failure: CallFailure) -> Json:
+    detail: Json = {"code": failure.code}
+    if failure.retry_after_secs is not None:
+        detail["retry_after_secs"] = failure.retry_after_secs
+    return {"content": [text_block(str(failure))], "isError": True, "_meta": {"gateway/error": detail}}
+
+
+def tool_result_for(revision: str, result: Json) -> Json:
+    if revision == revisions.MODERN:
+        return result
+    if not isinstance(result.get("structuredContent", {}), dict):
+        result = dict(result)
+        value = result.pop("structuredContent")
+        if value is not None and not result["content"]:
+            result["content"] = [json_block(value)]
+    if revision < revisions.FIRST_WITH_LINKS:
+        result = {**result, "content": [_block_for(revision, block) for block in result["content"]]}
+    return result
+
+
+def _block_for(revision: str, block: Any) -> Any:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if kind == "resource_link":
+        return json_block(block)
+    if kind == "audio" and revision < revisions.FIRST_WITH_AUDIO:
+        return text_block(f"[Audio left out: protocol revision {revision} cannot carry it]")
+    return block
+
+
+def tool_for(is_modern: bool, tool: Json) -> Json:
+    if is_modern:
+        return {key: value for key, value in tool.items() if key != "execution"}
+    # Some legacy clients refuse the whole list over one boolean property or non-object output schema.
+    tool = {**tool, "inputSchema": _without_boolean_properties(tool["inputSchema"])}
+    if "outputSchema" in tool:
+        if tool["outputSchema"].get("type") == "object":
+            tool["outputSchema"] = _without_boolean_properties(tool["outputSchema"])
+        else:
+            del tool["outputSchema"]
+    return tool
+
+
+def _without_boolean_properties(schema: Json) -> Json:
+    properties = schema.get("properties", {})
+    if not any(isinstance(child, bool) for child in properties.values()):
+        return schema
+    equivalent: dict[bool, Json] = {True: {}, False: {"not": {}}}
+    rewritten = {name: equivalent[s] if isinstance(s, bool) else s for name, s in properties.items()}
+    return {**schema, "properties": rewritten}
+
+
+def error_for(revision: str, error: RpcError) -> RpcError:
+    """An upstream's error under a code that the caller's revision allows."""
+    if revision != revisions.MODERN:
+        return error
+    if error.code == _RESOURCE_NOT_FOUND:
+        return RpcError(jsonrpc.INVALID_PARAMS, error.message, error.data)
+    if -32099 <= error.code <= -32020:
+        return RpcError(jsonrpc.INTERNAL_ERROR, error.message, error.data)
+    return error

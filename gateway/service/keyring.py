@@ -1,0 +1,94 @@
+"""Who a bearer token belongs to. Checked in memory, so no request waits for the database."""
+
+import hashlib
+import hmac
+import math
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import trio
+
+from gateway.config.model import Config
+from gateway.store import meta
+from gateway.store.db import Connection
+from gateway.store.keys import StoredKey
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    id: str  # the secret's digest, so a new secret under an old name inherits nothing
+    name: str
+    group: str
+    expires_at: float | None = None
+
+
+def digest_of(token: str) -> str:
+    return hashlib.sha256(token.encode("utf-8", "replace")).hexdigest()
+
+
+def new_access_key() -> str:
+    return "mgk_" + secrets.token_urlsafe(32)
+
+
+def keys_of_file(config: Config) -> list[StoredKey]:
+    now = time.time()
+    return [
+        StoredKey(
+            name,
+            key.digest,
+            key.group,
+            "file",
+            key.enabled,
+            now,
+            key.expires_at.timestamp() if key.expires_at else None,
+        )
+        for name, key in config.access_keys.items()
+    ]
+
+
+def settle_admin_token(db: Connection, config: Config) -> tuple[str, str | None]:
+    """The admin token's digest, and the token itself if it was made just now."""
+    if config.admin_token:
+        meta.remove(db, "admin_token_digest")
+        return digest_of(config.admin_token.get_secret_value()), None
+    if digest := meta.get(db, "admin_token_digest"):
+        return digest, None
+    token = "mga_" + secrets.token_urlsafe(32)
+    meta.put(db, "admin_token_digest", digest_of(token))
+    return digest_of(token), token
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self.admin_digest = ""
+        self._callers: dict[str, Caller] = {}
+        self._reloaded = trio.Event()
+
+    def load(self, keys: Iterable[StoredKey]) -> None:
+        self._callers = {
+            key.digest: Caller(key.digest, key.name, key.group, key.expires_at)
+            for key in keys
+            if key.enabled and not key.revoked
+        }
+        reloaded, self._reloaded = self._reloaded, trio.Event()
+        reloaded.set()
+
+    async def wait_until_invalid(self, caller_id: str) -> None:
+        while caller := self.current(caller_id):
+            with trio.move_on_after(max(0, (caller.expires_at or math.inf) - time.time())):
+                await self._reloaded.wait()
+
+    def authenticate(self, token: str) -> Caller | None:
+        return self.current(digest_of(token))
+
+    def current(self, caller_id: str) -> Caller | None:
+        """The caller as it stands now; None once its key is revoked, disabled, expired or gone."""
+        caller = self._callers.get(caller_id)
+        if caller and caller.expires_at is not None and caller.expires_at <= time.time():
+            return None
+        return caller
+
+    def is_admin(self, token: str) -> bool:
+        return hmac.compare_digest(digest_of(token), self.admin_digest)

@@ -1,0 +1,34 @@
+"""A client's request, freed of its transport."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.protocol import revisions
+from gateway.protocol.jsonrpc import Json, RequestId
+from gateway.service.keyring import Caller
+from gateway.service.sessions import ClientSession
+
+
+class Client(Protocol):
+    """The way back to the sender while a request runs."""
+
+    def notify(self, message: Json) -> None:
+        """Never waits. A client that cannot keep up, or takes no stream, misses the message."""
+
+
+@dataclass(slots=True)
+class Request:
+    id: RequestId
+    method: str
+    params: Json
+    revision: str
+    capabilities: Json
+    caller: Caller
+    session: ClientSession | None
+    headers: Mapping[str, str]
+    client: Client
+
+    @property
+    def is_modern(self) -> bool:
+        return self.revision == revisions.MODERN

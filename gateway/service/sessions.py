@@ -1,0 +1,121 @@
+"""Sessions of legacy clients. Each is bound to the key that opened it."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import trio
+
+from gateway.config.model import Limits
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc, revisions
+from gateway.protocol.jsonrpc import Json, RequestId
+
+_CAPABILITY_PARTS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+
+
+@dataclass(eq=False)
+class ClientSession:
+    id: str
+    key_id: str
+    last_used: float
+    revision: str = revisions.ASSUMED
+    capabilities: Json = field(default_factory=dict)
+    initialized: bool = False
+    # Takes the messages that the client posts, if the session is an HTTP+SSE stream.
+    inbox: Callable[[object, dict[str, str]], None] | None = None
+    ended: trio.Event = field(default_factory=trio.Event)
+    open_streams: list[object] = field(default_factory=list)
+    _in_flight: dict[trio.CancelScope, RequestId] = field(default_factory=dict)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._in_flight or self.open_streams)
+
+    def agree(self, revision: str, capabilities: Json) -> None:
+        # Only what the gateway acts on is kept, so that a session's size is not the client's choice.
+        self.revision, self.initialized = revision, True
+        self.capabilities = {
+            name: {part: {} for part in parts if part in capabilities[name]}
+            for name, parts in _CAPABILITY_PARTS.items()
+            if isinstance(capabilities.get(name), dict)
+        }
+
+    @contextmanager
+    def running(self, request_id: RequestId) -> Iterator[trio.CancelScope]:
+        """A scope for one request, which the client's cancellation or the session's end cancels."""
+        with trio.CancelScope() as scope:
+            self._in_flight[scope] = request_id
+            if self.ended.is_set():
+                scope.cancel()
+            try:
+                yield scope
+            finally:
+                del self._in_flight[scope]
+                self.last_used = trio.current_time()
+
+    def cancel(self, request_id: object) -> None:
+        for scope, running_id in self._in_flight.items():
+            if running_id == request_id:
+                scope.cancel()
+
+    def end(self) -> None:
+        self.ended.set()
+        for scope in self._in_flight:
+            scope.cancel()
+
+
+class Sessions:
+    def __init__(self, limits: Limits, on_end: Callable[[ClientSession], None]) -> None:
+        self.limits = limits
+        self._on_end = on_end
+        self._by_key: dict[str, dict[str, ClientSession]] = {}
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def open(self, key_id: str) -> ClientSession:
+        """At a limit, the key's own longest-idle session makes room: many clients never say goodbye."""
+        own = self._by_key.get(key_id, {})
+        if len(own) >= self.limits.max_sessions_per_key or self._count >= self.limits.max_sessions:
+            idle = [session for session in own.values() if not session.busy]
+            if not idle:
+                text = "Too many open sessions (limits.max_sessions, limits.max_sessions_per_key); close some"
+                raise RpcError(jsonrpc.INTERNAL_ERROR, text, status=429)
+            self.end(min(idle, key=lambda session: session.last_used))
+        session = ClientSession(secrets.token_urlsafe(24), key_id, trio.current_time())
+        self._by_key.setdefault(key_id, {})[session.id] = session
+        self._count += 1
+        return session
+
+    def find(self, session_id: str, key_id: str) -> ClientSession:
+        """Another key's session looks like none at all."""
+        session = self._by_key.get(key_id, {}).get(session_id)
+        if session is None:
+            raise session_not_found()
+        session.last_used = trio.current_time()
+        return session
+
+    def end(self, session: ClientSession) -> None:
+        own = self._by_key.get(session.key_id, {})
+        if own.pop(session.id, None) is None:
+            return
+        if not own:
+            del self._by_key[session.key_id]
+        self._count -= 1
+        session.end()
+        self._on_end(session)
+
+    def sweep(self, is_live_key: Callable[[str], object]) -> None:
+        cutoff = trio.current_time() - self.limits.session_idle_secs
+        for key_id, own in list(self._by_key.items()):
+            live = is_live_key(key_id)
+            for session in list(own.values()):
+                if not live or (session.last_used <= cutoff and not session.busy):
+                    self.end(session)
+
+
+def session_not_found() -> RpcError:
+    return RpcError(jsonrpc.SESSION_NOT_FOUND, "Session not found; send initialize again", status=404)

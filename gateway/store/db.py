@@ -1,0 +1,103 @@
+"""The SQLite state. Operations are plain functions of a connection; each runs as one transaction."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+import trio
+
+from gateway.errors import StateError
+from gateway.store import schema
+
+Connection = sqlite3.Connection
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_BUSY_SECS = 3
+
+
+class Database:
+    """One writer and one reader. `write` and `read` use a thread; `transact` blocks, for commands."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._explained("open"):
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+            self._writer = self._connect()
+            try:
+                current = schema.is_current(self._writer)
+                self._writer.execute("PRAGMA journal_mode = WAL")
+                self._writer.execute("PRAGMA synchronous = FULL")
+                if not current:
+                    _transaction(self._writer, "BEGIN IMMEDIATE", schema.upgrade)
+            except StateError as error:
+                self._writer.close()
+                raise StateError(f"cannot open the state {path}: {error}") from None
+            self._reader = self._connect()
+            self._reader.execute("PRAGMA query_only = ON")
+        self._writing = trio.CapacityLimiter(1)
+        self._reading = trio.CapacityLimiter(1)
+
+    def _connect(self) -> Connection:
+        connection = sqlite3.connect(self.path, _BUSY_SECS, isolation_level=None, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        return connection
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise StateError(f"cannot {verb} the state {self.path}: {cause}") from error
+
+    def transact(self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs) -> T:
+        with self._explained("write"):
+            return _transaction(self._writer, "BEGIN IMMEDIATE", lambda db: operation(db, *a, **k))
+
+    def query(self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs) -> T:
+        with self._explained("read"):
+            return _transaction(self._reader, "BEGIN", lambda db: operation(db, *a, **k))
+
+    async def write(
+        self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs
+    ) -> T:
+        """Durable on return. Once begun it is not cancelled, so the caller always learns the outcome."""
+        work = partial(self.transact, operation, *a, **k)
+        return await trio.to_thread.run_sync(work, limiter=self._writing)
+
+    async def read(
+        self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs
+    ) -> T:
+        return await trio.to_thread.run_sync(partial(self.query, operation, *a, **k), limiter=self._reading)
+
+    def copy_to(self, target: Path) -> None:
+        """Write a consistent copy. `target` appears whole or not at all."""
+        try:
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+                draft = Path(folder, target.name)
+                draft.touch(0o600)
+                with closing(sqlite3.connect(draft)) as copy:
+                    self._reader.backup(copy)
+                    copy.execute("PRAGMA journal_mode = DELETE")
+                draft.replace(target)
+        except (sqlite3.Error, OSError) as error:
+            raise StateError(f"cannot write {target}: {getattr(error, 'strerror', None) or error}") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
+        self._writer.close()
+
+
+def _transaction(connection: Connection, begin: str, operation: Callable[[Connection], T]) -> T:
+    connection.execute(begin)
+    with connection:
+        return operation(connection)

@@ -1,0 +1,108 @@
+"""Access keys. The state holds only their digests."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.errors import ConfigError, OperatorError, Problem
+from gateway.store import meta
+from gateway.store.db import Connection
+
+
+@dataclass(frozen=True)
+class StoredKey:
+    name: str
+    digest: str
+    group: str
+    source: Literal["file", "console"]
+    enabled: bool
+    created_at: float
+    expires_at: float | None
+    revoked: bool = False
+
+    def status(self, now: float) -> Literal["active", "revoked", "disabled", "expired"]:
+        if self.revoked:
+            return "revoked"
+        if not self.enabled:
+            return "disabled"
+        return "expired" if self.expires_at is not None and self.expires_at <= now else "active"
+
+
+def all_keys(db: Connection) -> list[StoredKey]:
+    rows = db.execute(
+        "SELECT k.name, k.digest, group_name, source, enabled, created_at, expires_at, revoked_at"
+        " FROM access_keys k LEFT JOIN revoked_keys r ON r.digest = k.digest ORDER BY k.name"
+    )
+    return [StoredKey(r[0], r[1], r[2], r[3], bool(r[4]), r[5], r[6], r[7] is not None) for r in rows]
+
+
+def revoked_digests(db: Connection) -> set[str]:
+    return {row[0] for row in db.execute("SELECT digest FROM revoked_keys")}
+
+
+def create(db: Connection, key: StoredKey) -> None:
+    """A revoked key's name may be used again; a live key is never replaced."""
+    if any(old.name == key.name and old.source == "console" and not old.revoked for old in all_keys(db)):
+        raise OperatorError(f"a key named {key.name!r} exists; revoke it first, or choose another name")
+    _put(db, key)
+    meta.note_change(db)
+
+
+def revoke(db: Connection, name: str, other_digest: str | None, now: float) -> bool:
+    """Revoke the stored key of that name, and `other_digest`, which the file may give for it by now."""
+    digests = {row[0] for row in db.execute("SELECT digest FROM access_keys WHERE name = ?", (name,))}
+    digests |= {other_digest} if other_digest else set()
+    for digest in digests:
+        db.execute(
+            "INSERT INTO revoked_keys (digest, name, revoked_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (digest, name, now),
+        )
+    meta.note_change(db)
+    return bool(digests)
+
+
+def conflicts(db: Connection, from_file: Sequence[StoredKey], groups: Collection[str]) -> list[Problem]:
+    """What the config would take from the live keys that it does not own."""
+    names = {key.name: key for key in from_file}
+    digests = {key.digest: key for key in from_file}
+    problems = []
+    for key in all_keys(db):
+        if key.source == "file" or key.revoked:
+            continue
+        revoke_it = f"run `keys revoke {key.name}`"
+        if rival := names.get(key.name) or digests.get(key.digest):
+            if (rival.name, rival.digest) != (key.name, key.digest):
+                text = f"clashes with the key {key.name!r} in the state"
+                fix = f"give it another name and secret, or take it out and {revoke_it}"
+                problems.append(Problem(text, field=f"access_keys.{rival.name}", fix=fix))
+        elif key.group not in groups:
+            text = f"the key {key.name!r} in the state still uses the group {key.group!r}"
+            problems.append(Problem(text, field="key_groups", fix=f"put the group back, or {revoke_it}"))
+    return problems
+
+
+def mirror_file(db: Connection, from_file: Sequence[StoredKey], groups: Collection[str]) -> None:
+    if problems := conflicts(db, from_file, groups):
+        raise ConfigError(problems)
+    created = dict(db.execute("SELECT digest, created_at FROM access_keys").fetchall())
+    db.execute("DELETE FROM access_keys WHERE source = 'file'")
+    for key in from_file:
+        _put(db, key, created.get(key.digest))
+    meta.note_change(db)
+
+
+def _put(db: Connection, key: StoredKey, created_at: float | None = None) -> None:
+    db.execute("DELETE FROM access_keys WHERE name = ? OR digest = ?", (key.name, key.digest))
+    db.execute(
+        "INSERT INTO access_keys (name, digest, group_name, source, enabled, created_at, expires_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (
+            key.name,
+            key.digest,
+            key.group,
+            key.source,
+            int(key.enabled),
+            created_at or key.created_at,
+            key.expires_at,
+        ),
+    )

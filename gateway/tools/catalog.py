@@ -1,0 +1,177 @@
+"""An immutable snapshot of every tool, and what each key group sees of it.
+
+Work is cached on the object that it depends on, so a change to one server or group redoes only its own part.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from gateway.config.model import KeyGroup, Server
+from gateway.policy.acl import Acl
+from gateway.protocol import jsonrpc, modern, translate
+from gateway.protocol.jsonrpc import Json
+from gateway.tools.definitions import Tool
+from gateway.tools.names import portable_name
+from gateway.tools.portable import PortableSchema, reshape
+
+log = logging.getLogger("gateway")
+
+
+class Group:
+    def __init__(self, settings: KeyGroup) -> None:
+        self.settings = settings
+        rules = settings.mcp_tool_acl
+        self.acl = Acl(rules.allowed_tools, rules.denied_tools, rules.allowed_tags)
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A tool as one group sees it."""
+
+    tool: Tool
+    name: str
+    portable: bool
+
+    @cached_property
+    def _reshaped(self) -> PortableSchema:
+        return reshape(self.tool.definition["inputSchema"])
+
+    @cached_property
+    def definition(self) -> Json:
+        definition = {**self.tool.definition, "name": self.name}
+        if self.portable:
+            definition["inputSchema"] = self._reshaped.schema
+        return definition
+
+    def upstream_arguments(self, arguments: Json) -> Json:
+        return self._reshaped.restore(arguments) if self.portable else arguments
+
+
+@dataclass(eq=False)
+class Share:
+    """The tools of one server that one group may use, by the upstream's names."""
+
+    offers: dict[str, Offer]
+    _encoded: dict[bool, bytes] = field(default_factory=dict)
+
+    def encoded(self, is_modern: bool) -> bytes:
+        """The definitions as the items of a JSON array."""
+        if is_modern not in self._encoded:
+            tools = [translate.tool_for(is_modern, offer.definition) for offer in self.offers.values()]
+            self._encoded[is_modern] = jsonrpc.encode(tools)[1:-1]
+        return self._encoded[is_modern]
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.encoded(False)).digest()
+
+
+class Shelf:
+    """One server's tools, with its `tools` settings applied. `tools` is None until it has listed them."""
+
+    def __init__(self, name: str, settings: Server, tools: Iterable[Tool] | None) -> None:
+        self.name = name
+        self.settings = settings
+        self.known = tools is not None
+        self.tools = {tool.name: tool for found in tools or () if (tool := self._configured(found))}
+        self._shares: WeakKeyDictionary[Group, Share] = WeakKeyDictionary()
+
+    def _configured(self, tool: Tool) -> Tool | None:
+        if not self.settings.tools:
+            return tool
+        override = self.settings.override_for(tool.name)
+        if override.description is not None:
+            tool = replace(tool, definition={**tool.definition, "description": override.description})
+        return tool if override.enabled else None
+
+    def permits(self, group: Group, tool_name: str) -> bool:
+        return group.acl.decide(self.name, tool_name, self.settings.tags).allowed
+
+    def share(self, group: Group) -> Share:
+        if group not in self._shares:
+            permitted = (tool for tool in self.tools.values() if self.permits(group, tool.name))
+            self._shares[group] = Share({tool.name: _offer(tool, group.settings) for tool in permitted})
+        return self._shares[group]
+
+
+def _offer(tool: Tool, group: KeyGroup) -> Offer:
+    if group.tool_names == "portable":
+        return Offer(tool, portable_name(tool.server, tool.name, group.max_name_length), portable=True)
+    return Offer(tool, tool.dotted, portable=False)
+
+
+class View:
+    """All that one group may call. Lists, searches and calls all start here, so they cannot disagree."""
+
+    def __init__(self, catalog: "Catalog", group: Group) -> None:
+        self.group = group
+        self._catalog = catalog
+        self._listings: dict[bool, bytes] = {}
+
+    def find(self, name: str) -> Offer | None:
+        server, _, tool = name.partition(".")
+        shelf = self._catalog.shelves.get(server)
+        if shelf and (offer := shelf.share(self.group).offers.get(tool)):
+            return offer
+        return self._by_listed_name.get(name)
+
+    @cached_property
+    def _by_listed_name(self) -> dict[str, Offer]:
+        table: dict[str, Offer] = {}
+        for shelf in self._catalog.shelves.values():
+            for offer in shelf.share(self.group).offers.values():
+                if (first := table.setdefault(offer.name, offer)) is not offer:
+                    names = first.tool.dotted, offer.tool.dotted, offer.name
+                    log.warning("%s and %s are both listed as %s; the name goes to the first", *names)
+        return table
+
+    def unlisted_server_for(self, name: str) -> str | None:
+        """The server that has yet to list its tools, if `name` could be a permitted one of them."""
+        for shelf in self._catalog.shelves.values():
+            for prefix in () if shelf.known else (f"{shelf.name}.", f"{shelf.name}__"):
+                tool = name.removeprefix(prefix)
+                if (
+                    tool != name
+                    and shelf.permits(self.group, tool)
+                    and shelf.settings.override_for(tool).enabled
+                ):
+                    return shelf.name
+        return None
+
+    @cached_property
+    def _listed(self) -> list[Share]:
+        shelves = self._catalog.shelves.values()
+        shares = (shelf.share(self.group) for shelf in shelves if shelf.name not in self._catalog.hidden)
+        return [share for share in shares if share.offers]
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Changes when, and only when, this group's list does."""
+        return hashlib.sha256(b"".join(share.digest for share in self._listed)).digest()
+
+    def listing(self, is_modern: bool) -> bytes:
+        """The encoded result of `tools/list`."""
+        if is_modern not in self._listings:
+            tools = b",".join(share.encoded(is_modern) for share in self._listed)
+            rest = b"," + jsonrpc.encode(modern.stamp(modern.UNCACHED))[1:] if is_modern else b"}"
+            self._listings[is_modern] = b'{"tools":[%b]%b' % (tools, rest)
+        return self._listings[is_modern]
+
+
+class Catalog:
+    def __init__(
+        self, shelves: Iterable[Shelf], groups: Mapping[str, Group], hidden: Iterable[str] = ()
+    ) -> None:
+        self.shelves = {shelf.name: shelf for shelf in sorted(shelves, key=lambda shelf: shelf.name)}
+        self.groups = groups
+        self.hidden = frozenset(hidden)
+        self._views: dict[str, View] = {}
+
+    def view(self, group_name: str) -> View:
+        if group_name not in self._views:
+            self._views[group_name] = View(self, self.groups.get(group_name) or Group(KeyGroup()))
+        return self._views[group_name]

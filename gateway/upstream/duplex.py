@@ -1,0 +1,95 @@
+"""Transports on which one stream carries the replies to every request."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import trio
+
+from gateway.errors import UpstreamFailure
+from gateway.protocol import jsonrpc
+from gateway.protocol.jsonrpc import Json
+from gateway.upstream import channel
+from gateway.upstream.channel import Listener
+
+
+@dataclass
+class _Waiter:
+    limit: int
+    listener: Listener
+    done: trio.Event = field(default_factory=trio.Event)
+    outcome: Json | UpstreamFailure | None = None
+
+    def finish(self, outcome: Json | UpstreamFailure) -> None:
+        if not self.done.is_set():
+            self.outcome = outcome
+            self.done.set()
+
+
+class DuplexChannel(abc.ABC):
+    """Matches replies to requests. A subclass reads the stream, and calls `_deliver` and `_end`."""
+
+    def __init__(self, unsolicited: Listener) -> None:
+        self._unsolicited = unsolicited
+        self._waiters: dict[object, _Waiter] = {}
+        self._ended = trio.Event()
+
+    @abc.abstractmethod
+    async def send(self, message: Json) -> None: ...
+
+    @abc.abstractmethod
+    async def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def agree_on(self, revision: str) -> None: ...
+
+    async def request(
+        self, message: Json, headers: Mapping[str, str], limit: int, listener: Listener
+    ) -> Json:
+        if self._ended.is_set():
+            raise channel.Refused("had closed its stream")
+        waiter = self._waiters[message["id"]] = _Waiter(limit, listener)
+        try:
+            await self.send(message)
+            await waiter.done.wait()
+        finally:
+            del self._waiters[message["id"]]
+        if isinstance(waiter.outcome, UpstreamFailure):
+            raise waiter.outcome
+        assert waiter.outcome is not None
+        return waiter.outcome
+
+    async def listen(self, listener: Listener, opened: Callable[[], None]) -> None:
+        if self._ended.is_set():
+            raise channel.Refused("had closed its stream")
+        opened()
+        await self._ended.wait()
+
+    async def _deliver(self, data: bytes) -> None:
+        try:
+            message = channel.parse_message(data)
+        except UpstreamFailure as failure:
+            if waiter := self._waiters.get(_salvage_id(data)):
+                waiter.finish(failure)
+                return
+            raise
+        if "method" in message:
+            # Our progress tokens are our request ids.
+            token = jsonrpc.params_of(message).get("progressToken")
+            waiter = self._waiters.get(token) if jsonrpc.is_id(token) else None
+            await (waiter.listener if waiter else self._unsolicited)(message)
+        elif waiter := self._waiters.get(jsonrpc.id_of(message)):
+            waiter.finish(message if len(data) <= waiter.limit else channel.too_large(waiter.limit))
+
+    def _end(self, failure: UpstreamFailure) -> None:
+        self._ended.set()
+        code = failure.code if len(self._waiters) == 1 else "upstream_error"
+        for waiter in self._waiters.values():
+            waiter.finish(UpstreamFailure(code, str(failure), may_have_run=True, fault=failure.fault))
+
+
+def _salvage_id(data: bytes) -> object:
+    try:
+        return jsonrpc.id_of(jsonrpc.decode(data))
+    except ValueError:
+        return None

@@ -1,0 +1,21 @@
+"""Where an HTTP upstream is, and how the gateway identifies itself to it."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+
+from gateway.config.model import Server
+from gateway.upstream.http import HttpPool, Reply, Url
+
+
+class Endpoint:
+    def __init__(self, settings: Server) -> None:
+        self.url = Url(settings.endpoint.get_secret_value())
+        self.pool = HttpPool(self.url, settings.ca_file)
+        self._headers = {name.lower(): v.get_secret_value() for name, v in settings.extra_headers.items()}
+        if settings.auth_header:
+            self._headers["authorization"] = settings.auth_header.get_secret_value()
+
+    def exchange(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: Url | None = None
+    ) -> AbstractAsyncContextManager[Reply]:
+        return self.pool.exchange(method, url or self.url, {**self._headers, **headers}, body)

@@ -1,0 +1,73 @@
+"""Background work of one upstream, and how long to wait before trying again."""
+
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from gateway.errors import UpstreamFailure
+
+log = logging.getLogger("gateway")
+
+_COURTESY_SECS = 2
+
+
+class Tasks:
+    """An upstream's nursery. A task that fails is logged, and never takes a sibling with it."""
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._nursery: trio.Nursery | None = None
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        async with trio.open_nursery() as self._nursery:
+            try:
+                task_status.started()
+                await trio.sleep_forever()
+            finally:
+                self._nursery = None
+
+    def start(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> trio.CancelScope:
+        """Returns a scope that stops the task. Once the upstream has stopped, nothing starts."""
+        scope = trio.CancelScope()
+        if self._nursery is not None:
+            self._nursery.start_soon(self._guarded, scope, work, arguments)
+        return scope
+
+    def start_courtesy(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
+        """Send something that no one waits for, such as a cancellation."""
+        self.start(as_courtesy, work, *arguments)
+
+    async def _guarded(
+        self, scope: trio.CancelScope, work: Callable[..., Awaitable[object]], arguments: tuple[Any, ...]
+    ) -> None:
+        try:
+            with scope:
+                await work(*arguments)
+        except Exception:
+            log.exception("server %s: a background task failed", self._server)
+
+
+async def as_courtesy(work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
+    with trio.move_on_after(_COURTESY_SECS, shield=True):
+        try:
+            await work(*arguments)
+        except UpstreamFailure as failure:
+            log.debug("an upstream missed a courtesy message: it %s", failure)
+
+
+class Backoff:
+    """Doubling delays, jittered so that many gateways do not return at the same moment."""
+
+    def __init__(self, first_secs: float, longest_secs: float) -> None:
+        self._first = self._next = first_secs
+        self._longest = longest_secs
+
+    def next_delay(self) -> float:
+        delay, self._next = self._next, min(self._next * 2, self._longest)
+        return delay * random.uniform(0.6, 1)
+
+    def reset(self) -> None:
+        self._next = self._first

@@ -1,0 +1,69 @@
+"""The ASGI application. The MCP endpoint, where speed counts, is answered ahead of Quart's routing."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc
+from gateway.service.core import Core
+from gateway.service.keyring import Caller
+from gateway.web import guard, sse, streamable
+from gateway.web.exchange import ClientGone, Exchange, Receive, Scope, Send
+from gateway.web.site import build_site
+
+Route = Callable[[Core, Exchange, Caller], Awaitable[None]]
+
+_MCP_ROUTES: dict[str, dict[str, Route]] = {
+    "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
+    "/mcp/sse": {"GET": sse.connect},
+    sse.MESSAGES_PATH: {"POST": sse.post},
+}
+
+
+class App:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._site = build_site(core)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        exchange = Exchange(scope, receive, send)
+        routes = _MCP_ROUTES.get(scope["path"].removesuffix("/"))
+        with suppress(ClientGone):
+            try:
+                if reason := guard.refusal(self._core.config, exchange.headers):
+                    raise RpcError(jsonrpc.INVALID_REQUEST, reason, status=403)
+                if routes is None:
+                    await self._serve_site(scope, receive, send)
+                else:
+                    await self._serve_mcp(routes, exchange)
+            except RpcError as error:
+                await exchange.refuse(error)
+
+    async def _serve_mcp(self, routes: dict[str, Route], exchange: Exchange) -> None:
+        exchange.response_headers += guard.cors_headers(self._core.config, exchange.headers)
+        if exchange.method == "OPTIONS":
+            await exchange.respond(204)
+            return
+        caller = self._core.keyring.authenticate(exchange.bearer_token)
+        if caller is None:
+            exchange.response_headers.append((b"www-authenticate", b"Bearer"))
+            text = "Send a valid access key in the header `Authorization: Bearer KEY`"
+            raise RpcError(jsonrpc.INVALID_REQUEST, text, status=401)
+        if exchange.method not in routes:
+            exchange.response_headers.append((b"allow", ", ".join(routes).encode()))
+            raise RpcError(jsonrpc.INVALID_REQUEST, f"This path takes {', '.join(routes)}", status=405)
+        await routes[exchange.method](self._core, exchange, caller)
+
+    async def _serve_site(self, scope: Any, receive: Receive, send: Send) -> None:
+        async def send_whole(event: Any) -> None:
+            # Quart cancels on the disconnect that the last send itself reports, in the middle of that send.
+            with trio.CancelScope(shield=True):
+                await send(event)
+
+        await self._site(scope, receive, send_whole)

@@ -1,0 +1,101 @@
+"""One HTTP request and its response, over bare ASGI."""
+
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+
+import trio
+
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+Headers = Iterable[tuple[bytes, bytes]]
+
+_BODY_SECS = 60
+_LINGER_SECS = 2
+_JSON = (b"content-type", b"application/json")
+
+
+class ClientGone(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.method: str = scope["method"]
+        self.headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            # Joined, a repeated header matches nothing, rather than whichever copy we happened to read.
+            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
+        self.response_headers: list[tuple[bytes, bytes]] = []
+        self._receive = receive
+        self._send = send
+        self._body_read = False
+
+    @property
+    def bearer_token(self) -> str:
+        scheme, _, token = self.headers.get("authorization", "").partition(" ")
+        return token.strip() if scheme.lower() == "bearer" else ""
+
+    @property
+    def accepts_events(self) -> bool:
+        accept = self.headers.get("accept", "")
+        return "text/event-stream" in accept
+
+    async def read_body(self, limit: int) -> bytes:
+        declared = self.headers.get("content-length", "")
+        size = int(declared) if declared.isdecimal() and len(declared) < 20 else 0
+        pieces: list[bytes] = []
+        received = 0
+        with trio.move_on_after(_BODY_SECS):
+            while max(size, received) <= limit:
+                if self._body_read:
+                    return b"".join(pieces)
+                pieces.append(await self._next_piece())
+                received += len(pieces[-1])
+            text = f"The request is larger than the limit of {limit} bytes"
+            raise RpcError(jsonrpc.INVALID_REQUEST, text, status=413)
+        raise RpcError(jsonrpc.INVALID_REQUEST, f"The body did not arrive within {_BODY_SECS} s", status=408)
+
+    async def _next_piece(self) -> bytes:
+        event = await self._receive()
+        if event["type"] == "http.disconnect":
+            raise ClientGone
+        self._body_read = not event["more_body"]
+        piece: bytes = event["body"]
+        return piece
+
+    async def wait_until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def begin(self, status: int, headers: Headers) -> None:
+        headers = [*headers, *self.response_headers]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def respond(self, status: int, body: bytes = b"") -> None:
+        length = [] if status == 204 else [(b"content-length", b"%d" % len(body))]
+        await self.begin(status, [*length, _JSON] if body else length)
+        if self._body_read:
+            await self.write(body, last=True)
+            return
+        # A client that is still sending would see a reset instead of our answer; and Hypercorn cannot end an
+        # exchange while unread pieces fill its queue.
+        await self.write(body)
+        with trio.move_on_after(_LINGER_SECS):
+            while not self._body_read:
+                await self._next_piece()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.wait_until_gone)
+            await self.write(b"", last=True)
+            nursery.cancel_scope.cancel()
+
+    async def refuse(self, error: RpcError, request_id: jsonrpc.RequestId | None = None) -> None:
+        await self.respond(error.status, jsonrpc.encode(jsonrpc.error_response(request_id, error)))

@@ -1,0 +1,30 @@
+"""The routes that Quart serves: all but the MCP endpoint."""
+
+from quart.typing import ResponseReturnValue
+from quart_trio import QuartTrio
+from werkzeug.exceptions import HTTPException
+
+from gateway.service.core import Core
+
+
+def build_site(core: Core) -> QuartTrio:
+    site = QuartTrio("gateway", static_folder=None)
+    site.config["MAX_CONTENT_LENGTH"] = core.config.limits.max_request_bytes
+
+    @site.get("/healthz")
+    async def alive() -> ResponseReturnValue:
+        return {"status": "ok"}
+
+    @site.get("/readyz")
+    async def ready() -> ResponseReturnValue:
+        if core.draining.is_set():
+            return {"status": "draining"}, 503
+        return {"status": "ready"} if core.fleet.ready.is_set() else ({"status": "starting"}, 503)
+
+    @site.errorhandler(HTTPException)
+    async def explain(error: HTTPException) -> ResponseReturnValue:
+        code = error.name.lower().replace(" ", "_")
+        message = "Nothing is here. The MCP endpoint is /mcp." if error.code == 404 else error.description
+        return {"error": {"code": code, "message": message}}, error.code or 500
+
+    return site

@@ -1,0 +1,171 @@
+"""The Streamable HTTP transport, for clients of every revision."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc, modern, revisions, sse
+from gateway.protocol.jsonrpc import Json
+from gateway.service.core import Core
+from gateway.service.keyring import Caller
+from gateway.service.request import Request
+from gateway.service.sessions import ClientSession, session_not_found
+from gateway.web import messages
+from gateway.web.exchange import Exchange
+from gateway.web.stream import EventStream
+
+Answer = tuple[int, bytes | None]
+
+
+async def post(core: Core, exchange: Exchange, caller: Caller) -> None:
+    body = await messages.read_json(core, exchange)
+    try:
+        if jsonrpc.problem_with(body) is None and modern.is_modern(body, exchange.headers):
+            await _post_modern(core, exchange, caller, body)
+        else:
+            await _post_legacy(core, exchange, caller, body)
+    except RpcError as error:
+        await exchange.refuse(error, jsonrpc.id_of(body))
+
+
+async def _post_modern(core: Core, exchange: Exchange, caller: Caller, message: Json) -> None:
+    if "method" not in message:
+        raise messages.invalid(f"under revision {revisions.MODERN} a client sends no responses")
+    if "id" not in message:
+        await exchange.respond(202)
+        return
+    capabilities = modern.check_request(message, exchange.headers)
+
+    async def work(stream: EventStream) -> Answer:
+        request = Request(
+            message["id"],
+            message["method"],
+            message["params"],
+            revisions.MODERN,
+            capabilities,
+            caller,
+            None,
+            exchange.headers,
+            stream,
+        )
+        if request.method == "subscriptions/listen":
+            return await _listen(core, request, stream)
+        return await core.methods.answer(request)
+
+    await _reply(exchange, work, leaving_cancels=True)
+
+
+async def _listen(core: Core, request: Request, stream: EventStream) -> Answer:
+    wanted = request.params.get("notifications")
+    if not isinstance(wanted, dict):
+        error = RpcError(jsonrpc.INVALID_PARAMS, "params.notifications must be an object")
+        return 200, jsonrpc.encode(jsonrpc.error_response(request.id, error))
+    tag = {"_meta": {modern.SUBSCRIPTION_ID: request.id}}
+    honoured = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
+    acknowledgement = {**tag, "notifications": honoured}
+    stream.allowed = True
+    stream.notify(jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement))
+    async with trio.open_nursery() as nursery:
+        if honoured:
+            nursery.start_soon(
+                core.methods.announce_changes,
+                request.caller,
+                lambda method: stream.notify(jsonrpc.notification(method, tag)),
+            )
+        await messages.until_closing(core, request.caller)
+        nursery.cancel_scope.cancel()
+    return 200, jsonrpc.encode_response(request.id, modern.stamp(tag))
+
+
+async def _post_legacy(core: Core, exchange: Exchange, caller: Caller, body: Any) -> None:
+    opening = isinstance(body, dict) and body.get("method") == "initialize" and "id" in body
+    session = None if opening else _find_session(core, exchange, caller)
+    conversation = messages.LegacyConversation(core, caller, session, exchange.headers)
+    messages.check_legacy(body, conversation.revision)
+    if opening:
+        await _initialize(core, exchange, caller, body)
+        return
+
+    async def work(stream: EventStream) -> Answer:
+        reply = await conversation.answer(body, stream)
+        if reply is None and isinstance(body, dict) and jsonrpc.is_request(body):
+            stream.put(sse.COMMENT)  # a cancelled request gets a stream that ends without a response
+        return 200, reply
+
+    await _reply(exchange, work, leaving_cancels=False)
+
+
+async def _initialize(core: Core, exchange: Exchange, caller: Caller, message: Json) -> None:
+    session = core.sessions.open(caller.id)
+
+    async def work(stream: EventStream) -> Answer:
+        reply = await messages.LegacyConversation(core, caller, session, exchange.headers).answer(
+            message, stream
+        )
+        if session.initialized:
+            exchange.response_headers.append((b"mcp-session-id", session.id.encode()))
+        else:
+            core.sessions.end(session)
+        return 200, reply
+
+    await _reply(exchange, work, leaving_cancels=False)
+
+
+async def _reply(
+    exchange: Exchange, work: Callable[[EventStream], Awaitable[Answer]], *, leaving_cancels: bool
+) -> None:
+    """Answer with plain JSON, unless `work` has something to say first."""
+    status, reply = 200, None
+    async with trio.open_nursery() as nursery:
+        stream = EventStream(exchange, nursery, allowed=exchange.accepts_events)
+
+        async def watch() -> None:
+            await stream.watch()
+            if leaving_cancels:
+                nursery.cancel_scope.cancel()
+
+        nursery.start_soon(watch)
+        status, reply = await work(stream)
+        if stream.begun and reply:
+            stream.send(reply)
+        stream.allowed = False
+        nursery.cancel_scope.cancel()
+    if stream.begun:
+        await stream.finish()
+    elif not stream.gone.is_set():
+        await exchange.respond(status if reply else 202, reply or b"")
+
+
+def _find_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession | None:
+    if (session_id := exchange.headers.get("mcp-session-id")) is None:
+        return None
+    session = core.sessions.find(session_id, caller.id)
+    if session.inbox is not None:
+        raise session_not_found()
+    return session
+
+
+def _required_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession:
+    version = exchange.headers.get("mcp-protocol-version", revisions.ASSUMED)
+    if version not in revisions.SUPPORTED:
+        raise modern.unsupported_version(version)
+    session = None if version == revisions.MODERN else _find_session(core, exchange, caller)
+    if session is None:
+        exchange.response_headers.append((b"allow", b"POST"))
+        text = f"{exchange.method} needs an Mcp-Session-Id. Clients of HTTP+SSE connect to /mcp/sse."
+        raise RpcError(jsonrpc.INVALID_REQUEST, text, status=405)
+    return session
+
+
+async def get(core: Core, exchange: Exchange, caller: Caller) -> None:
+    session = _required_session(core, exchange, caller)
+    async with messages.session_stream(core, exchange, caller, session) as stream:
+        stream.put(sse.COMMENT)
+        await messages.until_closing(core, caller, session.ended, stream.gone)
+
+
+async def delete(core: Core, exchange: Exchange, caller: Caller) -> None:
+    core.sessions.end(_required_session(core, exchange, caller))
+    await exchange.respond(200)

@@ -1,0 +1,147 @@
+import contextlib
+import logging
+import ssl
+from types import SimpleNamespace
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import peers  # noqa: E402
+from tests.support.gateways import (  # noqa: E402
+    NO_TRUST,
+    GatewayProcess,
+    InProcessGateway,
+    config_for,
+    run_command,
+    write_config,
+)
+from tests.support.http_server import HttpServer  # noqa: E402
+from tests.support.upstream import UPSTREAM_KINDS, MockUpstream  # noqa: E402
+from tests.support.waiting import eventually  # noqa: E402
+
+
+@pytest.fixture
+async def start_upstream(nursery):
+    """Starts a mock MCP server of one of `UPSTREAM_KINDS`."""
+
+    async def start(kind="legacy-json", **options):
+        return await MockUpstream(nursery, **UPSTREAM_KINDS[kind] | options).start()
+
+    return start
+
+
+@pytest.fixture
+async def start_http_server(nursery):
+    """Starts a plain HTTP server around an async function of an `Exchange`."""
+
+    async def start(handler, **options):
+        return await HttpServer(nursery, handler, **options).start()
+
+    return start
+
+
+@pytest.fixture
+async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_server):
+    """Starts a gateway in this process. Its log is in `caplog`, and its files are in `tmp_path`.
+
+    It depends on the mocks' fixtures so that they outlive it.
+    """
+    caplog.set_level(logging.DEBUG, logger="gateway")
+    started = []
+
+    async def start(config, environ=None, *, ready=True, trust=NO_TRUST):
+        limits = {"drain_secs": 0.2} | config.get("limits", {})
+        gateway = InProcessGateway(nursery, trust)
+        await gateway.start(write_config(tmp_path, config | {"limits": limits}), environ or {})
+        started.append(gateway)
+        if ready:
+            await eventually(gateway.is_ready)
+        return gateway
+
+    yield start
+    for gateway in started:
+        await gateway.stop()
+        await gateway.http.aclose()
+    crashes = [record for record in caplog.get_records("call") if record.exc_info]
+    assert not crashes, "\n".join(map(logging.Formatter().format, crashes))
+
+
+@pytest.fixture
+async def spawn_gateway(nursery, tmp_path):
+    """Starts the gateway as a program in `tmp_path`: `serve` with a config, or any other arguments."""
+    started = []
+
+    async def spawn(config=None, environ=None, *, arguments=None, ready=True, trust=NO_TRUST):
+        if arguments is None:
+            arguments = ["serve", "--config", write_config(tmp_path, config)]
+        gateway = GatewayProcess(nursery, trust)
+        await gateway.start(arguments, tmp_path, environ)
+        started.append(gateway)
+        if ready:
+            await eventually(gateway.is_ready)
+        return gateway
+
+    yield spawn
+    for gateway in started:
+        gateway.process.kill()
+        await gateway.http.aclose()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs a command to its end in `tmp_path`, where `gateway.yaml` is the default config."""
+
+    async def run(*arguments, environ=None):
+        return await run_command(arguments, tmp_path, environ)
+
+    return run
+
+
+@pytest.fixture
+async def upstream(start_upstream):
+    """A mock with the tool `echo`."""
+    return await start_upstream()
+
+
+@pytest.fixture
+async def gateway(start_gateway, upstream):
+    """A gateway that serves `upstream` as `mock`."""
+    return await start_gateway(config_for({"mock": upstream}))
+
+
+@pytest.fixture(scope="session")
+def sdk_servers():
+    """A function from an SDK's name to its servers' config entries. Each SDK starts once, when first used."""
+    entries = {}
+    with contextlib.ExitStack() as stack:
+
+        def servers_of(sdk):
+            if sdk not in entries:
+                entries[sdk] = stack.enter_context(peers.serving(sdk))
+            return entries[sdk]
+
+        yield servers_of
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A private CA and a certificate for 127.0.0.1, as files and as contexts for either side."""
+    import trustme
+
+    folder = tmp_path_factory.mktemp("certificates")
+    ca = trustme.CA()
+    issued = ca.issue_cert("127.0.0.1")
+    made = SimpleNamespace(
+        ca_file=str(folder / "ca.pem"),
+        cert_file=str(folder / "cert.pem"),
+        key_file=str(folder / "key.pem"),
+        client=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        server=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+    )
+    ca.cert_pem.write_to_path(made.ca_file)
+    issued.cert_chain_pems[0].write_to_path(made.cert_file)
+    issued.private_key_pem.write_to_path(made.key_file)
+    ca.configure_trust(made.client)
+    issued.configure_cert(made.server)
+    return made

@@ -1,0 +1,164 @@
+"""The gateway under test: inside the test's own process, or as a program."""
+
+import functools
+import os
+import re
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import trio
+import yaml
+
+from gateway.config.load import load_config
+from tests.support.clients import CLIENT_KINDS
+from tests.support.waiting import PATIENCE_SECS, eventually
+
+CHECKOUT = Path(__file__).parents[2]
+COMMAND = (sys.executable, "-m", "gateway")
+
+KEY = "alice-key-0123456789abcdef"
+OTHER_KEY = "bob-key-0123456789abcdef"
+
+# Trusts nobody. Loading the system's certificates is most of the cost of making a client.
+NO_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def config_for(servers=None, *, acl=None, group=None, **sections):
+    """A config in which `KEY` and `OTHER_KEY` share the group `everyone`, by default allowed everything.
+
+    A server is a config entry, or a mock that stands for its plain entry.
+    """
+    servers = {name: s if isinstance(s, dict) else s.entry() for name, s in (servers or {}).items()}
+    acl = {"allowed_tools": ["*"]} if acl is None else acl
+    return {
+        "version": 1,
+        "listen": "127.0.0.1:0",
+        "servers": servers,
+        "key_groups": {"everyone": {"mcp_tool_acl": acl, **(group or {})}},
+        "access_keys": {
+            "alice": {"group": "everyone", "key": KEY},
+            "bob": {"group": "everyone", "key": OTHER_KEY},
+        },
+        **sections,
+    }
+
+
+def write_config(folder, config):
+    path = folder / "gateway.yaml"
+    path.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    return path
+
+
+class Gateway:
+    """What the two kinds share: an HTTP client aimed at the gateway, and MCP clients made from it."""
+
+    def __init__(self, nursery, trust):
+        self._nursery = nursery
+        self._trust = trust
+        self.http = None
+
+    def client(self, kind="modern", key=KEY, **options):
+        """A client that has not yet said anything."""
+        return CLIENT_KINDS[kind](self.http, self._nursery, key, **options)
+
+    async def connect(self, kind="modern", key=KEY, *, path="/mcp", headers=None, **handshake):
+        return await self.client(kind, key, path=path, headers=headers).open(**handshake)
+
+    async def is_ready(self):
+        return (await self.http.get("/readyz")).status_code == 200
+
+    def _aim_at(self, url):
+        self.url = url
+        self.port = httpx.URL(url).port
+        self.http = httpx.AsyncClient(
+            base_url=url, verify=self._trust, trust_env=False, timeout=PATIENCE_SECS
+        )
+
+
+class InProcessGateway(Gateway):
+    async def start(self, config_path, environ):
+        from gateway.runtime import serve
+
+        async def run(task_status):
+            await serve(load_config(config_path, environ), environ, task_status=task_status)
+            self._stopped.set()
+
+        self._stopped = trio.Event()
+        self.running = await self._nursery.start(run)
+        self._aim_at(self.running.url)
+
+    async def stop(self):
+        self.running.stop()
+        with trio.fail_after(PATIENCE_SECS):
+            await self._stopped.wait()
+
+
+class GatewayProcess(Gateway):
+    stdout = ""
+    stderr = ""
+
+    async def start(self, arguments, folder, environ):
+        self.process = await self._nursery.start(
+            functools.partial(
+                trio.run_process,
+                [*COMMAND, *map(str, arguments)],
+                cwd=folder,
+                env=_environment(environ),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                check=False,
+            )
+        )
+        self._drained = {"stdout": trio.Event(), "stderr": trio.Event()}
+        for name in self._drained:
+            self._nursery.start_soon(self._collect, name)
+        self._aim_at(await self.printed(r"MCP endpoint +(\S+)/mcp\n"))
+
+    async def printed(self, pattern):
+        """Waits for a pattern on standard output, and returns its group."""
+        await eventually(lambda: re.search(pattern, self.stdout) or self._drained["stderr"].is_set(), 30)
+        match = re.search(pattern, self.stdout)
+        assert match, self.stdout + self.stderr
+        return match[1]
+
+    async def wait(self):
+        """Returns the exit status, once all output has been read."""
+        with trio.fail_after(PATIENCE_SECS):
+            for drained in self._drained.values():
+                await drained.wait()
+            return await self.process.wait()
+
+    async def stop(self):
+        self.process.terminate()
+        return await self.wait()
+
+    async def _collect(self, name):
+        output = b""
+        async with getattr(self.process, name) as pipe:
+            async for chunk in pipe:
+                output += chunk
+                setattr(self, name, output.decode(errors="replace"))
+        self._drained[name].set()
+
+
+async def run_command(arguments, folder, environ):
+    with trio.fail_after(30):
+        done = await trio.run_process(
+            [*COMMAND, *map(str, arguments)],
+            cwd=folder,
+            env=_environment(environ),
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
+        )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def _environment(extra):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GATEWAY_")}
+    return inherited | {"PYTHONPATH": str(CHECKOUT)} | (extra or {})

@@ -1,5 +1,6 @@
 """Where an HTTP upstream is, and how the gateway identifies itself to it."""
 
+import base64
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
@@ -14,6 +15,9 @@ class Endpoint:
         self._headers = {name.lower(): v.get_secret_value() for name, v in settings.extra_headers.items()}
         if settings.auth_header:
             self._headers["authorization"] = settings.auth_header.get_secret_value()
+        elif self.url.userinfo:
+            credentials = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
+            self._headers.setdefault("authorization", f"Basic {credentials}")
 
     def exchange(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: Url | None = None

@@ -1,0 +1,38 @@
+"""The manual names what exists, and only that."""
+
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from gateway.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(group=main, prefix=""):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name, command
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()), ids=[name for name, _ in commands()])
+def test_each_command_is_documented_with_its_options(name, command):
+    [usage] = re.findall(rf"^\| `({name}\b[^`]*)`", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+    options = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+    assert set(re.findall(r"--[a-z-]+", usage)) - {"--json"} == options - {"--config", "--json"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -1,0 +1,52 @@
+"""Imports run one way, as the architecture page says."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "gateway"
+ROWS = [
+    {"__main__"},
+    {"cli"},
+    {"demo"},
+    {"runtime"},
+    {"web"},
+    {"service"},
+    {"upstream", "store"},
+    {"tools"},
+    {"config"},
+    {"policy"},
+    {"protocol"},
+    {"errors", "resources", "logs"},
+    {"__init__", "__version__"},
+]
+ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row}
+
+
+def imports():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((part, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((part, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_a_part_imports_only_from_rows_below_it():
+    pairs = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("gateway.")}
+    assert ("service", "store") in pairs
+    assert [(a, b) for a, b in pairs if a != b and ROW_OF[a] >= ROW_OF[b]] == []
+
+
+@pytest.mark.parametrize(
+    ("library", "home"), [("quart", "web"), ("hypercorn", "web"), ("httpx", "upstream"), ("sqlite3", "store")]
+)
+def test_a_library_with_side_effects_has_one_home(library, home):
+    assert {part for part, name in imports() if name.split(".")[0] == library} == {home}
+
+
+def test_rules_and_wire_formats_do_no_io():
+    used = {name.split(".")[0] for part, name in imports() if part in ("policy", "protocol")}
+    assert not used & {"trio", "time", "socket", "os"}

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from gateway.policy.acl import pattern_problem
 
 MIN_KEY_LENGTH = 16
+MAX_URL_LENGTH = 4096
 
 # The transport sets these; a configured value would corrupt the request or cross sessions.
 RESERVED_HEADERS = frozenset(
@@ -47,10 +48,10 @@ def key_digest(key: str) -> str:
 
 def is_host(text: str) -> bool:
     """A host name or an IP address, the latter without brackets."""
-    if ":" not in text:
+    if ":" not in text and not re.fullmatch(r"[\d.]+", text):
         return re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", text) is not None
     try:
-        ipaddress.IPv6Address(text)
+        ipaddress.ip_address(text)
     except ValueError:
         return False
     return True
@@ -100,6 +101,10 @@ def _endpoint(secret: SecretStr) -> SecretStr:
     url = _split_url(text)
     if url is None or url.scheme not in ("http", "https"):
         raise Invalid("is not an http:// or https:// URL", "write it like https://mcp.example.com/mcp")
+    if not (url.hostname or "").isascii():
+        raise Invalid("has a non-ASCII host name", "write the host in its xn-- form")
+    if len(text) > MAX_URL_LENGTH:
+        raise Invalid(f"is longer than {MAX_URL_LENGTH} characters")
     return SecretStr(text)
 
 

@@ -36,7 +36,7 @@ class Calls:
     async def _find(self, request: Request, name: str) -> Offer:
         """A denied tool answers exactly like one that does not exist."""
         while True:
-            view = self._fleet.catalog.view(request.caller.group)
+            view = self._fleet.view(request.caller)
             if offer := view.find(name):
                 return offer
             server = view.unlisted_server_for(name)
@@ -62,7 +62,9 @@ async def _send(upstream: Supervisor, call: ToolCall, revision: str) -> Json:
     except UpstreamFailure as failure:
         fate = "The call did not run."
         if failure.may_have_run:
-            fate = "The call may have run all the same, so check before you repeat it."
+            fate = (
+                "The outcome is unknown: the call may have run all the same, so check before you repeat it."
+            )
         raise CallFailure(failure.code, f"The server {upstream.name} {failure}. {fate}") from None
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import trio
 
 from gateway.config.model import Config
-from gateway.tools.catalog import Catalog, Group, Shelf
+from gateway.service.keyring import Caller
+from gateway.tools.catalog import Catalog, Group, Shelf, View
 from gateway.upstream.connector import Owner
 from gateway.upstream.supervisor import Supervisor
 
@@ -39,6 +40,9 @@ class Fleet:
     def stop(self) -> None:
         for upstream in self.upstreams.values():
             upstream.stop()
+
+    def view(self, caller: Caller) -> View:
+        return self.catalog.view(caller.group, caller.server)
 
     def release(self, belongs: Callable[[Owner], bool]) -> None:
         for upstream in self.upstreams.values():

@@ -6,7 +6,7 @@ import math
 import secrets
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import trio
 
@@ -22,6 +22,7 @@ class Caller:
     name: str
     group: str
     expires_at: float | None = None
+    server: str | None = None  # set when it came by /mcp/servers/{name}
 
 
 def digest_of(token: str) -> str:
@@ -89,6 +90,12 @@ class Keyring:
         if caller and caller.expires_at is not None and caller.expires_at <= time.time():
             return None
         return caller
+
+    def refreshed(self, caller: Caller) -> Caller:
+        """The caller with today's group. One whose key no longer works is in none, and so has no tools."""
+        current = self.current(caller.id)
+        group = current.group if current else ""
+        return caller if group == caller.group else replace(caller, group=group)
 
     def is_admin(self, token: str) -> bool:
         return hmac.compare_digest(digest_of(token), self.admin_digest)

@@ -68,14 +68,14 @@ class Methods:
         if request.params.get("cursor") not in (None, ""):
             raise RpcError(jsonrpc.INVALID_PARAMS, "Invalid cursor: the list comes in one page")
         await self._fleet.ready.wait()
-        return self._fleet.catalog.view(request.caller.group).listing(request.is_modern)
+        return self._fleet.view(request.caller).listing(request.is_modern)
 
     async def announce_changes(self, caller: Caller, announce: Callable[[str], None]) -> NoReturn:
         """Give `announce` the name of a notification whenever what this caller can see has changed."""
         await self._fleet.ready.wait()
-        seen = self._fleet.catalog.view(caller.group).fingerprint
+        seen = self._fleet.view(caller).fingerprint
         while True:
             await self._fleet.catalog_replaced.wait()
-            caller = self._keyring.current(caller.id) or caller
-            if seen != (seen := self._fleet.catalog.view(caller.group).fingerprint):
+            caller = self._keyring.refreshed(caller)
+            if seen != (seen := self._fleet.view(caller).fingerprint):
                 announce("notifications/tools/list_changed")

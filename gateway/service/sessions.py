@@ -77,10 +77,13 @@ class Sessions:
         return self._count
 
     def open(self, key_id: str) -> ClientSession:
-        """At a limit, the key's own longest-idle session makes room: many clients never say goodbye."""
+        """At a limit, an idle session makes room: many clients never say goodbye."""
         own = self._by_key.get(key_id, {})
         if len(own) >= self.limits.max_sessions_per_key or self._count >= self.limits.max_sessions:
-            idle = [session for session in own.values() if not session.busy]
+            # Room is taken from another key only if that key holds more.
+            full = len(own) >= self.limits.max_sessions_per_key
+            donor = own if full else max(own, *self._by_key.values(), key=len)
+            idle = [session for session in donor.values() if not session.busy]
             if not idle:
                 text = "Too many open sessions (limits.max_sessions, limits.max_sessions_per_key); close some"
                 raise RpcError(jsonrpc.INTERNAL_ERROR, text, status=429)

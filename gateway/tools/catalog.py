@@ -38,7 +38,10 @@ class Offer:
 
     @cached_property
     def _reshaped(self) -> PortableSchema:
-        return reshape(self.tool.definition["inputSchema"])
+        reshaped = reshape(self.tool.definition["inputSchema"])
+        if reshaped.problem:
+            log.warning("%s is listed without its arguments: %s", self.tool.dotted, reshaped.problem)
+        return reshaped
 
     @cached_property
     def definition(self) -> Json:
@@ -78,7 +81,7 @@ class Shelf:
         self.settings = settings
         self.known = tools is not None
         self.tools = {tool.name: tool for found in tools or () if (tool := self._configured(found))}
-        self._shares: WeakKeyDictionary[Group, Share] = WeakKeyDictionary()
+        self._shares: WeakKeyDictionary[Group, dict[bool, Share]] = WeakKeyDictionary()
 
     def _configured(self, tool: Tool) -> Tool | None:
         if not self.settings.tools:
@@ -91,14 +94,17 @@ class Shelf:
     def permits(self, group: Group, tool_name: str) -> bool:
         return group.acl.decide(self.name, tool_name, self.settings.tags).allowed
 
-    def share(self, group: Group) -> Share:
-        if group not in self._shares:
+    def share(self, group: Group, *, own_names: bool = False) -> Share:
+        shares = self._shares.get(group) or self._shares.setdefault(group, {})
+        if own_names not in shares:
             permitted = (tool for tool in self.tools.values() if self.permits(group, tool.name))
-            self._shares[group] = Share({tool.name: _offer(tool, group.settings) for tool in permitted})
-        return self._shares[group]
+            shares[own_names] = Share({t.name: _offer(t, group.settings, own_names) for t in permitted})
+        return shares[own_names]
 
 
-def _offer(tool: Tool, group: KeyGroup) -> Offer:
+def _offer(tool: Tool, group: KeyGroup, own_name: bool) -> Offer:
+    if own_name:
+        return Offer(tool, tool.name, portable=group.tool_names == "portable")
     if group.tool_names == "portable":
         return Offer(tool, portable_name(tool.server, tool.name, group.max_name_length), portable=True)
     return Offer(tool, tool.dotted, portable=False)
@@ -162,6 +168,29 @@ class View:
         return self._listings[is_modern]
 
 
+class ServerView(View):
+    """What a group may call of one server, under that server's own names."""
+
+    def __init__(self, catalog: "Catalog", group: Group, shelf: Shelf) -> None:
+        super().__init__(catalog, group)
+        self._shelf = shelf
+        self._share = shelf.share(group, own_names=True)
+
+    def find(self, name: str) -> Offer | None:
+        return self._share.offers.get(name) or self._with_prefix(name)
+
+    def _with_prefix(self, name: str) -> Offer | None:
+        server, _, tool = name.partition(".")
+        return self._share.offers.get(tool) if server == self._shelf.name else None
+
+    def unlisted_server_for(self, name: str) -> str | None:
+        return super().unlisted_server_for(f"{self._shelf.name}.{name}")
+
+    @cached_property
+    def _listed(self) -> list[Share]:
+        return [self._share] if self._share.offers and self._shelf.name not in self._catalog.hidden else []
+
+
 class Catalog:
     def __init__(
         self, shelves: Iterable[Shelf], groups: Mapping[str, Group], hidden: Iterable[str] = ()
@@ -169,9 +198,21 @@ class Catalog:
         self.shelves = {shelf.name: shelf for shelf in sorted(shelves, key=lambda shelf: shelf.name)}
         self.groups = groups
         self.hidden = frozenset(hidden)
-        self._views: dict[str, View] = {}
+        self._views: dict[tuple[str, str | None], View] = {}
 
-    def view(self, group_name: str) -> View:
-        if group_name not in self._views:
-            self._views[group_name] = View(self, self.groups.get(group_name) or Group(KeyGroup()))
-        return self._views[group_name]
+    def offers_server(self, group_name: str, server: str) -> bool:
+        shelf, group = self.shelves.get(server), self.groups.get(group_name)
+        return bool(shelf and group and group.acl.may_use_server(server, shelf.settings.tags))
+
+    def view(self, group_name: str, server: str | None = None) -> View:
+        """The view of a group or a server that has gone is empty."""
+        if (group_name, server) not in self._views:
+            group = self.groups.get(group_name) or _NOBODY
+            if server in self.shelves:
+                self._views[group_name, server] = ServerView(self, group, self.shelves[server])
+            else:
+                self._views[group_name, server] = View(self, _NOBODY if server else group)
+        return self._views[group_name, server]
+
+
+_NOBODY = Group(KeyGroup())

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from gateway.errors import UpstreamFailure
-from gateway.protocol import jsonrpc
+from gateway.protocol import jsonrpc, modern
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.sse import Decoder, Event, EventTooLarge
 from gateway.upstream import http
@@ -14,9 +14,16 @@ from gateway.upstream import http
 Listener = Callable[[Json], Awaitable[None]]
 
 MAX_LISTING_BYTES = 32 * 1024 * 1024
+HOP_REFUSALS = (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION)
 
-_ABOUT_THE_LINK = re.compile(r"session|not initiali[sz]ed|protocol.?version|_meta", re.IGNORECASE)
-_LINK_ERROR_CODES = (-32000, jsonrpc.SESSION_NOT_FOUND, jsonrpc.INVALID_REQUEST, jsonrpc.INVALID_PARAMS)
+# Servers that should answer 404 or -32022 often answer 400 and say why in words.
+_LINK_WORDS = re.compile(r"session|not initiali[sz]ed|protocol.?version", re.IGNORECASE)
+# An error under the request's own id may come from the tool, so it must be one of the stock phrases.
+_LINK_PHRASES = re.compile(
+    r"(bad request: )?((no valid|invalid|missing|unknown)( or missing)? session( id)?( provided)?"
+    r"|session not found|server not initiali[sz]ed|mcp-session-id header is required)\.?",
+    re.IGNORECASE,
+)
 
 
 class Channel(Protocol):
@@ -44,6 +51,13 @@ class Refused(UpstreamFailure):
         self.error = error or {}
 
 
+class Unusable(UpstreamFailure):
+    """A reply that tells us nothing. It rules out a dialect in a handshake; it never repeats a call."""
+
+    def __init__(self, message: str, *, fault: bool = True) -> None:
+        super().__init__("upstream_error", message, may_have_run=True, fault=fault)
+
+
 def too_large(limit: int) -> UpstreamFailure:
     text = f"sent a reply larger than the limit of {limit} bytes; ask for less"
     return UpstreamFailure("result_too_large", text, may_have_run=True, fault=False)
@@ -53,55 +67,61 @@ def parse_message(data: bytes) -> Json:
     try:
         message: Json = jsonrpc.decode(data)
     except ValueError as error:
-        raise http.broken(f"sent a reply that is not valid JSON ({error})") from None
+        raise Unusable(f"sent a reply that is not valid JSON ({error})") from None
     if problem := jsonrpc.problem_with(message):
-        raise http.broken(f"sent a reply that is not valid JSON-RPC ({problem})")
+        raise Unusable(f"sent a reply that is not valid JSON-RPC ({problem})")
     return message
 
 
-async def read_refusal(reply: http.Reply, url: http.Url, request_id: object, had_session: bool) -> Json:
+def intended_recipient(unreadable: bytes) -> object:
+    """The id of the request that a broken message was meant to answer, if it shows one."""
+    if b'"method"' in unreadable[:200]:
+        return None
+    found = re.search(rb'"id"\s*:\s*(\d{1,18})\b', unreadable[:200] + b" " + unreadable[-60:])
+    return int(found[1]) if found else None
+
+
+async def read_refusal(reply: http.Reply, url: http.Url, request: Json | None, had_session: bool) -> Json:
     """Read a reply that is not 2xx. Returns it if it is the request's own JSON-RPC error, else raises.
 
     No text of the reply goes into a failure, since servers echo credentials in their error pages.
     """
-    status = reply.status
-    answered = f"answered HTTP {status}"
+    status, answered = reply.status, f"answered HTTP {reply.status}"
     if 300 <= status < 400:
         target = http.resolve(url, reply.headers.get("location", ""))
         answered += f", a redirect to {http.shown(target) if target else 'an invalid address'}"
         answered += "; redirects are not followed, so its endpoint must be corrected"
         raise UpstreamFailure("upstream_error", answered, may_have_run=status == 303, fault=False)
-    if status >= 500:
-        raise http.broken(answered)
-    if status in (401, 403):
-        answered += ": it does not accept the gateway's credentials"
     body = await reply.read(64 * 1024)
-    if status not in (400, 404, 405, 406, 422):
-        raise UpstreamFailure("upstream_error", answered, may_have_run=False, fault=False)
     try:
         message = parse_message(body)
     except UpstreamFailure:
         message = {}
     error = message.get("error")
-    ours = error is not None and request_id is not None and message.get("id") == request_id
-    if error and ours and not (status == 404 and had_session) and not _is_about_the_link(error):
+    if status >= 500:
+        raise Unusable(answered) if error else http.broken(answered)
+    if status in (401, 403):
+        answered += ": it does not accept the gateway's credentials"
+    if status not in (400, 404, 405, 406, 422):
+        raise UpstreamFailure("upstream_error", answered, may_have_run=False, fault=False)
+
+    answered += f" with error {error['code']}" if error else ""
+    if (status == 404 and had_session) or (error and error["code"] in HOP_REFUSALS):
+        raise Refused(answered, error)
+    if error and request and message.get("id") == request["id"]:
+        if _refuses_the_link(error, request):
+            raise Refused(answered, error)
         return message
-    if error or status != 400 or request_id is None or _ABOUT_THE_LINK.search(body.decode("latin-1")):
-        raise Refused(answered + (f" with error {error['code']}" if error else ""), error)
-    raise Unexplained(answered)
+    if status in (404, 405) or _LINK_WORDS.search(body.decode("latin-1")):
+        raise Refused(answered, error)
+    raise Unusable(answered, fault=False)
 
 
-class Unexplained(UpstreamFailure):
-    """A bare HTTP 400. It rules out a dialect during a handshake, but is no ground to repeat a call."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__("upstream_error", message, may_have_run=True, fault=False)
-
-
-def _is_about_the_link(error: Json) -> bool:
-    if error["code"] in (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION):
-        return True
-    return error["code"] in _LINK_ERROR_CODES and bool(_ABOUT_THE_LINK.search(error["message"]))
+def _refuses_the_link(error: Json, request: Json) -> bool:
+    if error["code"] != jsonrpc.INVALID_PARAMS:
+        return bool(_LINK_PHRASES.fullmatch(error["message"]))
+    # A server that has become modern asks a legacy request for its `_meta`.
+    return modern.VERSION not in jsonrpc.meta_of(request["params"]) and "_meta" in error["message"]
 
 
 async def read_events(reply: http.Reply, decoder: Decoder, limit: int) -> list[Event] | None:

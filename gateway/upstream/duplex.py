@@ -69,10 +69,9 @@ class DuplexChannel(abc.ABC):
         try:
             message = channel.parse_message(data)
         except UpstreamFailure as failure:
-            if waiter := self._waiters.get(_salvage_id(data)):
+            if waiter := self._waiters.get(channel.intended_recipient(data)):
                 waiter.finish(failure)
-                return
-            raise
+            return
         if "method" in message:
             # Our progress tokens are our request ids.
             token = jsonrpc.params_of(message).get("progressToken")
@@ -86,10 +85,3 @@ class DuplexChannel(abc.ABC):
         code = failure.code if len(self._waiters) == 1 else "upstream_error"
         for waiter in self._waiters.values():
             waiter.finish(UpstreamFailure(code, str(failure), may_have_run=True, fault=failure.fault))
-
-
-def _salvage_id(data: bytes) -> object:
-    try:
-        return jsonrpc.id_of(jsonrpc.decode(data))
-    except ValueError:
-        return None

@@ -74,9 +74,10 @@ class Reply:
             if self._encoding not in ("identity", ""):
                 raise broken("used a content encoding that was not asked for")
             return await anext(self._raw, b"")
-        while raw := self._inflater.unconsumed_tail or await anext(self._raw, b""):
+        while (
+            raw := self._inflater.unused_data or self._inflater.unconsumed_tail or await anext(self._raw, b"")
+        ):
             if self._inflater.eof:  # gzip allows one member after another
-                raw = self._inflater.unused_data + raw
                 self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
             if piece := self._inflater.decompress(raw, _INFLATE_STEP):
                 return piece
@@ -181,7 +182,7 @@ def _connect_cause(error: BaseException) -> str:
 
 
 def same_origin(one: Url, other: Url) -> bool:
-    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
 
 
 def resolve(base: Url, reference: str) -> Url | None:
@@ -192,6 +193,6 @@ def resolve(base: Url, reference: str) -> Url | None:
 
 
 def shown(url: Url) -> str:
-    """A URL without the places where secrets hide: user, query, and long runs in the path."""
-    path = re.sub(r"[^/]{20,}", "***", url.raw_path.partition(b"?")[0].decode())
+    """A URL without the places where secrets hide: user, query, and the longer segments of the path."""
+    path = re.sub(r"[^/]{8,}", "***", url.raw_path.partition(b"?")[0].decode())
     return f"{url.scheme}://{url.netloc.decode()}{path}"

@@ -10,10 +10,11 @@ from gateway.errors import RpcError, UpstreamFailure
 from gateway.protocol import jsonrpc, modern, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream import channel, http
-from gateway.upstream.channel import Channel, Refused, Unexplained
+from gateway.upstream.channel import Channel, Refused, Unusable
 from gateway.upstream.tasks import Tasks
 
 _request_ids = itertools.count(1)
+_MAX_PENDING_ANSWERS = 16
 
 
 @dataclass(slots=True)
@@ -66,7 +67,7 @@ class Link:
             result = await self.request(greeting)
         except RpcError as error:
             raise Refused(f"refused {greeting.method} with error {error.code}") from None
-        except Unexplained as failure:
+        except Unusable as failure:
             raise Refused(str(failure)) from None
         capabilities = result.get("capabilities")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
@@ -106,6 +107,8 @@ class Link:
     async def take_unsolicited(self, message: Json) -> None:
         if "id" not in message:
             self._on_notification(message)
+        elif self._tasks.courtesies >= _MAX_PENDING_ANSWERS:
+            return
         elif message["method"] == "ping":
             self._tasks.start_courtesy(self.channel.send, jsonrpc.response(message["id"], {}))
         else:
@@ -139,7 +142,7 @@ class Link:
 def _checked_result(reply: Json) -> Json:
     error = reply.get("error")
     # These are about our own request to the server, and would mislead the caller.
-    if error is not None and error["code"] in (jsonrpc.HEADER_MISMATCH, jsonrpc.UNSUPPORTED_VERSION):
+    if error is not None and error["code"] in channel.HOP_REFUSALS:
         raise Refused(f"refused the gateway's request with error {error['code']}", error)
     if error is not None and error["code"] == jsonrpc.MISSING_CAPABILITY:
         text = "needs a client capability that is not available"

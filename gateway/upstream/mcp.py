@@ -94,7 +94,9 @@ class McpConnector:
             result = translate.neutral_result(await self._session_for(call.owner).request(outgoing))
         finally:
             call.may_have_run = outgoing.sent
-        if not isinstance(result.setdefault("content", []), list):
+        if result.get("content") is None:
+            result["content"] = []
+        if not isinstance(result["content"], list):
             raise http.broken("sent a result whose content is not a list")
         return result
 

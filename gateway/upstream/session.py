@@ -27,6 +27,7 @@ class Session:
         self._on_change = on_change
         self._watch = watch
         self._link: Link | None = None
+        self._closed = False
         self._users: Counter[Link] = Counter()
         self._watcher = trio.CancelScope()
         self._dialing = trio.Lock()
@@ -71,10 +72,16 @@ class Session:
             if (failure := self._dial_failure) is not None and failure is not earlier_failure:
                 raise UpstreamFailure(failure.code, str(failure), may_have_run=False, fault=failure.fault)
             try:
-                link = self._link = await self._dialer.dial(self._take_notification)
+                link = await self._dialer.dial(self._take_notification)
             except UpstreamFailure as failure:
                 self._dial_failure = failure
                 raise
+            if self._closed:
+                self._tasks.start_courtesy(link.channel.close)
+                raise UpstreamFailure(
+                    "unavailable", "has had its session ended", may_have_run=False, fault=False
+                )
+            self._link = link
             if self._watch and link.announces_changes:
                 await self._start_watching(link)
             return link
@@ -122,6 +129,7 @@ class Session:
 
     async def close(self) -> None:
         """End the session now, or when its last request does."""
+        self._closed = True
         link = self._detach()
         if link is not None and link not in self._users:
             await as_courtesy(link.channel.close)

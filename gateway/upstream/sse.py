@@ -38,8 +38,8 @@ class SseChannel(DuplexChannel):
         body = jsonrpc.encode(message)
         async with self._endpoint.exchange("POST", self._headers, body, self._post_url) as reply:
             if reply.status >= 300:
-                request_id = message["id"] if jsonrpc.is_request(message) else None
-                error = await channel.read_refusal(reply, self._post_url, request_id, had_session=True)
+                request = message if jsonrpc.is_request(message) else None
+                error = await channel.read_refusal(reply, self._post_url, request, had_session=True)
                 await self._deliver(jsonrpc.encode(error))
             else:
                 await reply.read(4096)

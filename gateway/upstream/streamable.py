@@ -33,7 +33,7 @@ class StreamableChannel:
         sent = {**_POST, **self._link, **headers}
         async with self._endpoint.exchange("POST", sent, jsonrpc.encode(message)) as reply:
             if reply.status >= 300:
-                return await self._refusal(reply, message["id"])
+                return await self._refusal(reply, message)
             if message["method"] == "initialize" and (session := reply.headers.get("mcp-session-id")):
                 if not (session.isascii() and session.isprintable()):
                     raise http.broken("gave a session id that is not printable ASCII")
@@ -75,9 +75,9 @@ class StreamableChannel:
 
     async def listen(self, listener: Listener, opened: Callable[[], None]) -> None:
         async with self._endpoint.exchange("GET", {**_GET, **self._link}) as reply:
-            if reply.status >= 300:
-                await self._refusal(reply, None)
-            if reply.media_type != "text/event-stream":
+            if reply.status >= 500 or reply.status in (409, 429):
+                raise http.broken(f"answered HTTP {reply.status}")
+            if reply.status != 200 or reply.media_type != "text/event-stream":
                 raise channel.Refused("offers no event stream")
             opened()
             limit = channel.MAX_LISTING_BYTES
@@ -88,9 +88,9 @@ class StreamableChannel:
             async with self._endpoint.exchange("DELETE", self._link) as reply:
                 await reply.read(4096)
 
-    async def _refusal(self, reply: http.Reply, request_id: object) -> Json:
+    async def _refusal(self, reply: http.Reply, request: Json | None) -> Json:
         had_session = "mcp-session-id" in self._link
-        return await channel.read_refusal(reply, self._endpoint.url, request_id, had_session)
+        return await channel.read_refusal(reply, self._endpoint.url, request, had_session)
 
 
 def _answers(message: Json, request_id: object) -> bool:
@@ -103,23 +103,30 @@ async def _read_json(reply: http.Reply, request_id: object, limit: int) -> Json:
     if len(body) > limit:
         raise channel.too_large(limit)
     if not body.strip():
-        raise http.broken(f"answered HTTP {reply.status} with no reply")
+        raise channel.Unusable(f"answered HTTP {reply.status} with no reply")
     if reply.media_type == "text/html":
-        raise http.broken("answered with a web page, so its endpoint is probably wrong")
+        raise channel.Unusable("answered with a web page, so its endpoint is probably wrong")
     message = channel.parse_message(body)
     if "method" in message or not _answers(message, request_id):
-        raise http.broken("answered with something other than the reply to this request")
+        raise channel.Unusable("answered with something other than the reply to this request")
     return message
 
 
 async def _read_stream(
     reply: http.Reply, decoder: Decoder, request_id: object, limit: int, listener: Listener
 ) -> Json | None:
+    unreadable: UpstreamFailure | None = None
     while (events := await channel.read_events(reply, decoder, limit)) is not None:
         for event in events:
             if event.name != "message":
                 continue
-            message = channel.parse_message(event.data)
+            try:
+                message = channel.parse_message(event.data)
+            except UpstreamFailure as failure:
+                if request_id is not None and channel.intended_recipient(event.data) == request_id:
+                    raise
+                unreadable = failure
+                continue
             if "method" in message:
                 await listener(message)
             elif request_id is not None and _answers(message, request_id):
@@ -127,4 +134,6 @@ async def _read_stream(
                 with trio.move_on_after(_STREAM_END_SECS), suppress(Exception):
                     await reply.read(4096)
                 return message
+    if unreadable:
+        raise unreadable
     return None

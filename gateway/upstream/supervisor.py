@@ -18,7 +18,6 @@ log = logging.getLogger("gateway")
 
 FIRST_LISTING_SECS = 5
 _REFRESH_SECS = 60
-_LISTING_SECS = 15
 _LISTING_GAP_SECS = 0.1
 
 
@@ -83,7 +82,7 @@ class Supervisor:
                 await trio.sleep(backoff.next_delay())
 
     async def _list_once(self) -> bool:
-        patience = max(self.settings.timeout_secs, FIRST_LISTING_SECS) if self.tools else _LISTING_SECS
+        patience = max(self.settings.timeout_secs, FIRST_LISTING_SECS)
         problem = f"did not list its tools within {patience:g} s"
         try:
             with trio.move_on_after(patience):

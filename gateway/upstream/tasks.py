@@ -18,6 +18,7 @@ class Tasks:
     """An upstream's nursery. A task that fails is logged, and never takes a sibling with it."""
 
     def __init__(self, server: str) -> None:
+        self.courtesies = 0
         self._server = server
         self._nursery: trio.Nursery | None = None
 
@@ -38,7 +39,14 @@ class Tasks:
 
     def start_courtesy(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
         """Send something that no one waits for, such as a cancellation."""
-        self.start(as_courtesy, work, *arguments)
+        self.courtesies += 1
+        self.start(self._courtesy, work, arguments)
+
+    async def _courtesy(self, work: Callable[..., Awaitable[object]], arguments: tuple[Any, ...]) -> None:
+        try:
+            await as_courtesy(work, *arguments)
+        finally:
+            self.courtesies -= 1
 
     async def _guarded(
         self, scope: trio.CancelScope, work: Callable[..., Awaitable[object]], arguments: tuple[Any, ...]

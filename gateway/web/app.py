@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import trio
@@ -16,6 +17,7 @@ from gateway.web.site import build_site
 
 Route = Callable[[Core, Exchange, Caller], Awaitable[None]]
 
+_ONE_SERVER = "/mcp/servers/"
 _MCP_ROUTES: dict[str, dict[str, Route]] = {
     "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
     "/mcp/sse": {"GET": sse.connect},
@@ -33,7 +35,9 @@ class App:
             await send({"type": "websocket.close"})
             return
         exchange = Exchange(scope, receive, send)
-        routes = _MCP_ROUTES.get(scope["path"].removesuffix("/"))
+        path = scope["path"].removesuffix("/")
+        server = path.removeprefix(_ONE_SERVER) if path.startswith(_ONE_SERVER) else None
+        routes = _MCP_ROUTES.get("/mcp" if server else path)
         with suppress(ClientGone):
             try:
                 if reason := guard.refusal(self._core.config, exchange.headers):
@@ -41,11 +45,11 @@ class App:
                 if routes is None:
                     await self._serve_site(scope, receive, send)
                 else:
-                    await self._serve_mcp(routes, exchange)
+                    await self._serve_mcp(routes, exchange, server)
             except RpcError as error:
                 await exchange.refuse(error)
 
-    async def _serve_mcp(self, routes: dict[str, Route], exchange: Exchange) -> None:
+    async def _serve_mcp(self, routes: dict[str, Route], exchange: Exchange, server: str | None) -> None:
         exchange.response_headers += guard.cors_headers(self._core.config, exchange.headers)
         if exchange.method == "OPTIONS":
             await exchange.respond(204)
@@ -55,6 +59,10 @@ class App:
             exchange.response_headers.append((b"www-authenticate", b"Bearer"))
             text = "Send a valid access key in the header `Authorization: Bearer KEY`"
             raise RpcError(jsonrpc.INVALID_REQUEST, text, status=401)
+        if server:
+            if not self._core.fleet.catalog.offers_server(caller.group, server):
+                raise RpcError(jsonrpc.INVALID_PARAMS, "Unknown server", status=404)
+            caller = replace(caller, server=server)
         if exchange.method not in routes:
             exchange.response_headers.append((b"allow", ", ".join(routes).encode()))
             raise RpcError(jsonrpc.INVALID_REQUEST, f"This path takes {', '.join(routes)}", status=405)

@@ -29,7 +29,7 @@ async def connect(core: Core, exchange: Exchange, caller: Caller) -> None:
                 core.sessions.end(session)
 
             async def answer(body: Any, headers: dict[str, str]) -> None:
-                current = core.keyring.current(caller.id) or caller
+                current = core.keyring.refreshed(caller)
                 if reply := await messages.LegacyConversation(core, current, session, headers).answer(
                     body, stream
                 ):

@@ -34,6 +34,8 @@ async def _post_modern(core: Core, exchange: Exchange, caller: Caller, message: 
     if "method" not in message:
         raise messages.invalid(f"under revision {revisions.MODERN} a client sends no responses")
     if "id" not in message:
+        if (version := exchange.headers.get("mcp-protocol-version", revisions.MODERN)) != revisions.MODERN:
+            raise modern.unsupported_version(version)
         await exchange.respond(202)
         return
     capabilities = modern.check_request(message, exchange.headers)

@@ -14,7 +14,7 @@ async def test_good_tools_are_listed_beside_a_refusing_and_a_hanging_upstream(
     good, refusing, hanging = [await start_upstream() for _ in range(3)]
     await refusing.stop()
     hanging.intercept = hang
-    servers = {"good": good, "refusing": refusing, "hanging": hanging.entry(timeout_secs=1)}
+    servers = {"good": good, "refusing": refusing, "hanging": hanging}
     gateway = await start_gateway(config_for(servers), ready=False)
     assert (await gateway.http.get("/healthz")).status_code == 200
     assert (await gateway.http.get("/readyz")).status_code == 503

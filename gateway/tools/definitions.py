@@ -7,6 +7,7 @@ from typing import Any
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.mirrored import Mirror, find_mirrors
+from gateway.tools.operations import Operation
 
 MAX_NAME_LENGTH = 256
 MAX_DEFINITION_DEPTH = 100
@@ -36,6 +37,7 @@ class Tool:
     name: str  # the upstream's own
     definition: Json
     mirrors: tuple[Mirror, ...] = ()
+    operation: Operation | None = None  # set for a REST tool
 
     @property
     def dotted(self) -> str:

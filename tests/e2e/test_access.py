@@ -16,7 +16,7 @@ PING = wire.request("ping")
 
 async def test_every_mcp_route_wants_a_key(gateway):
     routes = [("POST", "/mcp"), ("GET", "/mcp"), ("DELETE", "/mcp"), ("GET", "/mcp/sse")]
-    for method, path in [*routes, ("POST", "/mcp/messages")]:
+    for method, path in [*routes, ("POST", "/mcp/messages"), ("POST", "/mcp/servers/mock")]:
         for authorization in (None, b"Bearer", b"Bearer wrong", "Bearer é".encode(), f"Basic {KEY}"):
             headers = {"authorization": authorization} if authorization else {}
             response = await gateway.http.request(

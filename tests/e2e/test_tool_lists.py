@@ -89,3 +89,20 @@ async def test_subscription_is_acknowledged_and_gets_only_what_it_asked_for(gate
     assert acknowledged["params"]["notifications"] == {"toolsListChanged": True}
     assert [note["params"]["_meta"][wire.SUBSCRIPTION_ID] for note in (acknowledged, changed)] == [9, 9]
     assert [note["method"] for note in indifferent.notifications] == [wire.ACKNOWLEDGED]
+
+
+async def test_one_server_is_served_under_its_own_names(start_gateway, start_upstream):
+    servers = {"a": await start_upstream(tools=["read", "drop"]), "hidden": await start_upstream()}
+    gateway = await start_gateway(config_for(servers, acl={"allowed_tools": ["a.read"]}))
+    for kind in ("modern", "legacy"):
+        client = await gateway.connect(kind, path="/mcp/servers/a")
+        assert [tool["name"] for tool in (await client.result("tools/list"))["tools"]] == ["read"]
+        assert await client.text("read") == "read"
+        assert (await client.error("tools/call", {"name": "drop"}))["code"] == -32602
+
+    async def answer_of(server):
+        client = gateway.client(path=f"/mcp/servers/{server}")
+        response = await client.post(client.message("tools/list"))
+        return response.status_code, response.text.replace(server, "NAME")
+
+    assert await answer_of("hidden") == await answer_of("absent")

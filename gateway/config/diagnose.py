@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import ValidationError
 
 from gateway.config.model import Config
-from gateway.config.shape import child_type, fields_of, type_at
+from gateway.config.shape import child_type, field_name, fields_of, type_at
 from gateway.config.yaml_reader import Location
 
 _WRONG_TYPE = {
@@ -83,7 +83,10 @@ def _unknown_key_fix(location: Location) -> str:
     name = str(location[-1])
     if re.match(r"\w+[:=]", name):
         return "write `name: value`, with a space after the colon"
+    if (field := field_name(type_at(location[:-1]), name)) != name:
+        return f"it is another spelling of {field}; keep only one"
     homes = list(_homes(name, Config))
+    homes = [home for home in homes if home[:1] == location[:1]] or homes
     if len(homes) == 1:
         return f"check its indentation: it belongs under {'.'.join(homes[0]) or 'no other key'}"
     if meant := _meant_field(location):

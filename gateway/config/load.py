@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, get_origin
@@ -18,11 +18,16 @@ from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
 
 MAX_CONFIG_BYTES = 4 * MIB
+POLICY_VARIABLE = "QWEN_AUDIO_FRONTEND_OPENAPI_CONFIG"
 
 _REFERENCE = re.compile(r"(?P<literal>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
 _UNKNOWN = object()  # stands for a value that could not be expanded; no field accepts it
 
 Locate = Callable[[Location, str, str], Problem]
+
+
+def _without_line(location: Location, message: str, fix: str) -> Problem:
+    return Problem(message, field=describe_location(location), fix=fix)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class LoadedConfig:
     # The plain mapping, `${VAR}` unexpanded. Secrets typed into the file are in it in clear.
     document: dict[str, Any] = field(repr=False)
     files: tuple[Path, ...]
+    # Gives a problem found later the file and line of its field.
+    locate: Locate = field(default=_without_line, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,24 +59,70 @@ class Outline:
 
 
 def load_config(path: Path, environ: Mapping[str, str]) -> LoadedConfig:
-    """Raises ConfigError with every problem in the file."""
+    """Raises ConfigError with every problem in the file, and in the policy file that it names."""
     source, document = _read(path)
     path = path.absolute()
+    problems = source.duplicates()
     try:
         config, files = build_config(document, path.parent, environ, source.problem)
     except ConfigError as error:
-        raise _refusal([*source.duplicates(), *error.problems]) from None
-    if source.has_duplicates:
-        raise _refusal(source.duplicates())
-    return LoadedConfig(config, path, document, (path, *files))
+        problems += error.problems
+    problems = list(_refusal(problems).problems)
+    try:
+        policy = _load_policy(document, path.parent, environ)
+    except ConfigError as error:
+        problems += error.problems
+    if problems:
+        raise ConfigError(problems)
+    return _merged(LoadedConfig(config, path, document, (path, *files), source.problem), policy)
 
 
-def empty_config(folder: Path) -> LoadedConfig:
-    return LoadedConfig(build_config({}, folder.absolute(), {})[0], None, {}, ())
+def empty_config(folder: Path, environ: Mapping[str, str] | None = None) -> LoadedConfig:
+    """The config when there is no file. With `environ`, it has the APIs of a policy file named there."""
+    empty = LoadedConfig(build_config({}, folder.absolute(), {})[0], None, {}, ())
+    return _merged(empty, _load_policy({}, folder, environ or {}))
 
 
-def _without_line(location: Location, message: str, fix: str) -> Problem:
-    return Problem(message, field=describe_location(location), fix=fix)
+def _load_policy(main: Mapping[str, Any], folder: Path, environ: Mapping[str, str]) -> LoadedConfig | None:
+    """The file of further `apis` that the main document or else the environment names."""
+    if main.get("openapi_config") is not None:
+        try:
+            _, (path,) = build_config({"openapi_config": main["openapi_config"]}, folder, environ)
+        except ConfigError:
+            return None  # reported with the main file
+    elif named := environ.get(POLICY_VARIABLE, "").strip():
+        path = Path(named).expanduser().absolute()
+    else:
+        return None
+    source, document = _read(path)
+    problems = source.duplicates()
+    for key in document.keys() - {"version", "apis"}:
+        del document[key]
+        problems.append(source.problem((key,), "unknown key", "a policy file holds only version and apis"))
+    for section in ("servers", "apis"):
+        if isinstance(main.get(section), dict) and isinstance(document.get("apis"), dict):
+            for name in document["apis"].keys() & main[section].keys():
+                message = f"the config file has the same name under {section}"
+                problems.append(source.problem(("apis", name), message, "rename one of them"))
+    try:
+        config, files = build_config(document, path.parent, environ, source.problem)
+    except ConfigError as error:
+        problems += error.problems
+    if problems:
+        raise _refusal(problems)
+    return LoadedConfig(config, path, document, (path, *files), source.problem)
+
+
+def _merged(main: LoadedConfig, policy: LoadedConfig | None) -> LoadedConfig:
+    if policy is None:
+        return main
+
+    def locate(location: Location, message: str, fix: str) -> Problem:
+        in_policy = len(location) > 1 and location[0] == "apis" and location[1] in policy.config.apis
+        return (policy if in_policy else main).locate(location, message, fix)
+
+    config = main.config.model_copy(update={"apis": main.config.apis | policy.config.apis})
+    return replace(main, config=config, files=tuple(dict.fromkeys(main.files + policy.files)), locate=locate)
 
 
 def build_config(

@@ -1,12 +1,14 @@
 """The config file as frozen models, after variables are expanded and paths resolved."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     ConfigDict,
     Field,
@@ -18,11 +20,16 @@ from pydantic import (
 )
 
 from gateway.config import values
+from gateway.config.globs import globs_overlap
 from gateway.config.values import Invalid
 from gateway.policy.acl import glob_matches
 
-MIB = 1024 * 1024
+KIB = 1024
+MIB = 1024 * KIB
+MAX_SCHEMA_BYTES = 64 * KIB
 
+Approver = Literal["console", "user", "chat"]  # strictest first
+OptIn = Literal["form_bodies", "header_parameters", "recursive_schemas"]
 Conflicts = Iterator[tuple[tuple[str, ...], Invalid]]
 
 
@@ -92,24 +99,97 @@ class Limits(Section):
     drain_secs: values.Seconds = 30
 
 
+class Approvals(Section):
+    wait_secs: values.SecondsOrZero = 30
+    ttl_secs: values.Seconds = 600
+    fallback: Literal["console", "chat"] = "console"
+
+
+class RateLimit(Section):
+    requests_per_second: values.Rate | None = None
+    tokens_per_minute: values.Count | None = None
+    scope: Literal["server", "key"] = "server"
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        if given.get("requests_per_second") is None and given.get("tokens_per_minute") is None:
+            yield (), Invalid("sets no limit", "add requests_per_second or tokens_per_minute")
+
+
+class CircuitBreaker(Section):
+    failures: values.Count = 5
+    cooldown_secs: values.Seconds = 30
+
+
+class HealthCheck(Section):
+    path: values.UrlPath | None = None
+    interval_secs: values.Seconds = 60
+    timeout_secs: values.Seconds = 5
+
+
 class ToolOverride(Section):
     enabled: bool = True
     description: str | None = None
+    approval: Literal["required"] | None = None
+    approver: Approver | None = None
 
 
-class Server(Section):
+def strictest(approvers: Iterable[Approver | None]) -> Approver | None:
+    given = set(approvers)
+    return next((approver for approver in get_args(Approver) if approver in given), None)
+
+
+def _idle_approver(fix: str) -> Invalid:
+    return Invalid("has no effect, since nothing that it covers requires approval", fix)
+
+
+def _repeated_headers(given: Mapping[str, Any], field: str) -> Conflicts:
+    setters = {"authorization": "auth_header"} if given.get("auth_header") is not None else {}
+    for name in map(str, _entries(given.get(field))):
+        if other := setters.get(name.lower()):
+            yield (field, name), Invalid(f"{other} sets the same header", "keep only one")
+        setters[name.lower()] = name
+
+
+def _pathless_health_check(given: Mapping[str, Any]) -> Conflicts:
+    check = given.get("health_check")
+    if check is not None and _entries(check).get("path") is None:
+        yield ("health_check",), Invalid("a REST API cannot answer an MCP probe", "add `path: /health`")
+
+
+class Upstream(Section):
+    """What servers and APIs have in common."""
+
     description: str = ""
-    endpoint: values.Endpoint
-    transport: Literal["streamable_http", "sse"] = "streamable_http"
-    connection_type: Literal["stateless", "stateful"] = "stateless"
-    auth_header: values.Authorization | None = None
-    extra_headers: dict[values.HeaderName, values.HeaderValue] = {}
-    ca_file: values.InputFile | None = None
     tags: tuple[values.Name, ...] = ()
     enabled: bool = True
+    ca_file: values.InputFile | None = None
     timeout_secs: values.Seconds = 50
-    idle_timeout_secs: values.Seconds = 300
     max_result_bytes: values.Count = 8 * MIB
+    max_concurrency: values.Count | None = None
+    priority: values.Integer = Field(default=100, ge=0, le=999)
+    rate_limit: RateLimit | None = None
+    circuit_breaker: CircuitBreaker = CircuitBreaker()
+    health_check: HealthCheck | None = None
+
+    @abstractmethod
+    def override_for(self, tool_name: str) -> ToolOverride:
+        """All that the config says of one tool."""
+
+    @abstractmethod
+    def unmatched_overrides(self, tool_names: Iterable[str]) -> list[str]:
+        """The entries that apply to none of these tools."""
+
+
+class Server(Upstream):
+    endpoint: values.Endpoint
+    transport: Literal["streamable_http", "sse"] = "streamable_http"
+    connection_type: Literal["stateless", "stateful", "rest_bridge"] = "stateless"
+    auth_header: values.Authorization | None = None
+    extra_headers: dict[values.HeaderName, values.HeaderValue] = {}
+    idle_timeout_secs: values.Seconds = 300
+    defer_loading: bool = False
+    extra_config: values.JsonObject = Field(default=None, repr=False)
     pin_tools: bool = False
     tools: dict[values.Name, ToolOverride] = {}
 
@@ -122,25 +202,95 @@ class Server(Section):
 
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
-        setters = {"authorization": "auth_header"} if given.get("auth_header") is not None else {}
-        for name in map(str, _entries(given.get("extra_headers"))):
-            if other := setters.get(name.lower()):
-                yield ("extra_headers", name), Invalid(f"{other} sets the same header", "keep only one")
-            setters[name.lower()] = name
+        yield from _repeated_headers(given, "extra_headers")
+        kind, spec = given.get("connection_type", "stateless"), given.get("extra_config")
+        if kind == "rest_bridge":
+            yield from _pathless_health_check(given)
+            if spec is None:
+                yield ("extra_config",), Invalid("a rest_bridge needs one", "list its `operations` there")
+        elif kind in ("stateless", "stateful") and spec not in (None, "", {}):
+            yield ("extra_config",), Invalid("only a rest_bridge has one", "add connection_type: rest_bridge")
+        tools = {str(pattern): _entries(entry) for pattern, entry in _entries(given.get("tools")).items()}
+        guarded = [pattern for pattern, entry in tools.items() if entry.get("approval") is not None]
+        for pattern, entry in tools.items():
+            if entry.get("approver") and not any(globs_overlap(pattern, other) for other in guarded):
+                yield ("tools", pattern, "approver"), _idle_approver("add `approval: required` beside it")
 
     def override_for(self, tool_name: str) -> ToolOverride:
-        """All matching `tools` entries as one: any of them disables, and the most specific describes."""
+        """All matching `tools` entries as one: the strictest of each holds, and the most specific describes."""
         matching = [pattern for pattern in self.tools if glob_matches(pattern, tool_name)]
         matching.sort(key=lambda pattern: (pattern != tool_name, -len(re.sub(r"[*?]", "", pattern))))
         entries = [self.tools[pattern] for pattern in matching]
         return ToolOverride(
             enabled=all(entry.enabled for entry in entries),
             description=next((entry.description for entry in entries if entry.description is not None), None),
+            approval="required" if any(entry.approval for entry in entries) else None,
+            approver=strictest(entry.approver for entry in entries),
         )
 
     def unmatched_overrides(self, tool_names: Iterable[str]) -> list[str]:
         names = list(tool_names)
         return [pattern for pattern in self.tools if not any(glob_matches(pattern, name) for name in names)]
+
+
+class OperationPolicy(Section):
+    enabled: bool = False
+    read_only: bool | None = Field(default=None, validation_alias=AliasChoices("read_only", "readOnly"))
+    description: str | None = None
+    approval: Literal["required"] | None = None
+    approver: Approver | None = None
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        if not values.truth(given.get("enabled")):
+            return
+        read_only = given.get("read_only", given.get("readOnly"))
+        unguarded = given.get("approval") is None
+        if read_only is None:
+            fix = "add `read_only: true`, or `read_only: false` and `approval: required`"
+            yield (), Invalid("an enabled operation must state read_only", fix)
+        elif unguarded and values.truth(read_only) is False:
+            yield (), Invalid("a writable operation needs approval", "add `approval: required`")
+        elif unguarded and given.get("approver"):
+            yield ("approver",), _idle_approver("add `approval: required` beside it")
+
+
+class Api(Upstream):
+    enabled: bool = False
+    timeout_secs: values.Seconds = 20
+    max_result_bytes: values.Count = 256 * KIB
+    max_concurrency: values.Count | None = 8
+    document: values.InputFile
+    base_url: values.Endpoint | None = Field(
+        default=None, validation_alias=AliasChoices("base_url", "baseUrl")
+    )
+    headers: dict[values.HeaderName, values.HeaderValue] = {}
+    operations: dict[values.Name, OperationPolicy] = {}
+    approver: Approver | None = None
+    allow: tuple[OptIn, ...] = ()
+    allow_insecure_http: bool = False
+    max_schema_bytes: values.Count = MAX_SCHEMA_BYTES
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        yield from _repeated_headers(given, "headers")
+        yield from _pathless_health_check(given)
+        operations = _entries(given.get("operations")).values()
+        if given.get("approver") and not any(_entries(entry).get("approval") for entry in operations):
+            yield ("approver",), _idle_approver("add `approval: required` to the operations it should guard")
+
+    def override_for(self, tool_name: str) -> ToolOverride:
+        policy = self.operations.get(tool_name, OperationPolicy())
+        return ToolOverride(
+            enabled=policy.enabled,
+            description=policy.description,
+            approval=policy.approval if policy.read_only else "required",
+            approver=strictest((policy.approver, self.approver)),
+        )
+
+    def unmatched_overrides(self, tool_names: Iterable[str]) -> list[str]:
+        names = set(tool_names)
+        return [name for name, policy in self.operations.items() if policy.enabled and name not in names]
 
 
 class ToolAcl(Section):
@@ -188,7 +338,10 @@ class Config(Section):
     allowed_origins: tuple[values.Origin, ...] = ()
     allowed_hosts: tuple[values.HostName, ...] = ()
     limits: Limits = Limits()
+    approvals: Approvals = Approvals()
     servers: dict[values.ServerName, Server] = {}
+    apis: dict[values.ServerName, Api] = {}
+    openapi_config: values.InputFile | None = None
     key_groups: dict[values.Name, KeyGroup] = {}
     access_keys: dict[values.Name, AccessKey] = {}
 
@@ -204,8 +357,15 @@ class Config(Section):
     def _read_address(cls, address: Any) -> Address:
         return Address.parse(str(address))
 
+    @property
+    def upstreams(self) -> dict[str, Server | Api]:
+        return {**self.servers, **self.apis}
+
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        for name in _entries(given.get("apis")):
+            if name in _entries(given.get("servers")):
+                yield ("apis", name), Invalid("a server has the same name", "rename one of them")
         groups = [str(name) for name in _entries(given.get("key_groups"))]
         owners = {_digest_of(given.get("admin_token")): "admin_token"}
         for name, raw in _entries(given.get("access_keys")).items():

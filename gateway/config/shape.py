@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, SecretStr
+from pydantic import AliasChoices, BaseModel, SecretStr
 
 from gateway.config.model import Config
 from gateway.config.yaml_reader import Location
@@ -28,13 +28,21 @@ def fields_of(kind: Any) -> dict[str, Any]:
     return {}
 
 
+def field_name(kind: Any, spelling: str | int) -> str:
+    """The field that a key stands for, such as `base_url` for `baseUrl`."""
+    for name, field in getattr(kind, "model_fields", {}).items():
+        if isinstance(field.validation_alias, AliasChoices) and spelling in field.validation_alias.choices:
+            return str(name)
+    return str(spelling)
+
+
 def child_type(kind: Any, step: str | int) -> Any:
     """The type of a field, entry or item; None where the model has no such place."""
     if get_origin(kind) is dict and isinstance(step, str):
         return _bare(get_args(kind)[1])
     if get_origin(kind) is tuple and isinstance(step, int):
         return _bare(get_args(kind)[0])
-    return Any if kind is Any else fields_of(kind).get(str(step))
+    return Any if kind is Any else fields_of(kind).get(field_name(kind, step))
 
 
 def type_at(location: Location) -> Any:
@@ -46,7 +54,8 @@ def type_at(location: Location) -> Any:
 
 def is_optional(location: Location) -> bool:
     """Whether this is a field for which null means "none"."""
-    section, name = type_at(location[:-1]), location[-1]
+    section = type_at(location[:-1])
+    name = field_name(section, location[-1])
     return name in fields_of(section) and section.model_fields[name].default is None
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import SplitResult, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, TypeAdapter, ValidationInfo
 
 from gateway.policy.acl import pattern_problem
 
@@ -65,6 +66,42 @@ def parse_moment(value: Any) -> datetime:
         raise Invalid("is not an ISO 8601 date", "write it like 2031-06-30 or 2031-06-30T17:00:00Z") from None
 
 
+def truth(value: Any) -> bool | None:
+    """A raw value as a true-or-false field reads it; None if it is neither."""
+    try:
+        return value if isinstance(value, bool) else TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        return None
+
+
+def _json_object(value: Any) -> Any:
+    if isinstance(value, str):
+        try:
+            value = json.loads(value, object_pairs_hook=_without_duplicates) if value.strip() else {}
+        except json.JSONDecodeError as error:
+            raise Invalid(f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+        except RecursionError:
+            raise Invalid("is nested too deeply") from None
+    if value is not None and not isinstance(value, dict):
+        raise Invalid("must be a mapping, or a JSON object in a string")
+    return value
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise Invalid(f"duplicate key {key[:100]!r}", "merge the two, or remove one")
+        mapping[key] = value
+    return mapping
+
+
+def _url_path(text: str) -> str:
+    if not re.fullmatch(r"/(?!/)[!-~]*", text):
+        raise Invalid("must be a path that starts with one /", "write it like /health")
+    return text
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise Invalid("must be a number, not true or false")
@@ -96,7 +133,7 @@ def _split_url(text: str) -> SplitResult | None:
     return url if usable and url.scheme and text.isprintable() and " " not in text else None
 
 
-def _endpoint(secret: SecretStr) -> SecretStr:
+def check_endpoint(secret: SecretStr) -> SecretStr:
     text = secret.get_secret_value().strip()
     url = _split_url(text)
     if url is None or url.scheme not in ("http", "https"):
@@ -195,10 +232,14 @@ def _input_file(path: Path, info: ValidationInfo) -> Path:
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Rate = Seconds
+JsonObject = Annotated[Any, AfterValidator(_json_object)]
+UrlPath = Annotated[str, AfterValidator(_url_path)]
 Moment = Annotated[datetime, BeforeValidator(parse_moment)]
 Name = Annotated[str, AfterValidator(_name)]
 ServerName = Annotated[str, AfterValidator(_server_name)]
-Endpoint = Annotated[SecretStr, AfterValidator(_endpoint)]
+Endpoint = Annotated[SecretStr, AfterValidator(check_endpoint)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]

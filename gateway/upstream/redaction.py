@@ -1,0 +1,72 @@
+"""Keeps the gateway's own credentials out of a response that echoes them."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl, quote
+
+from gateway.upstream.http import Url
+
+MASK = "[redacted]"
+
+# Masking `X-Team: platform` or `Api-Version: 2` wherever it appears would corrupt honest data.
+_CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|pass|cookie|sig|cred|session|jwt|bearer", re.I)
+_PUBLIC_NAME = re.compile(r"accept(-.*)?|content-.*|user-agent|prefer|origin|referer|.*version", re.I)
+_SHORTEST_CREDENTIAL = 6
+_SHORTEST_OTHER = 16
+_SHORTEST_FRAGMENT = 4
+
+
+class Redactor:
+    def __init__(self, headers: Mapping[str, str], url: Url) -> None:
+        named = [*headers.items(), *parse_qsl(url.query.decode()), ("password", url.password or url.username)]
+        if url.userinfo:
+            named.append(("auth", base64.b64encode(f"{url.username}:{url.password}".encode()).decode()))
+        forms = {form for name, value in named for secret in _secrets(name, value) for form in _forms(secret)}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def text(self, text: str, *, cut: bool = False) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        if cut:  # the cut may have fallen inside a secret
+            starts = (form[:n] for form in self._forms for n in range(_SHORTEST_FRAGMENT, len(form)))
+            text = text.removesuffix(max(filter(text.endswith, starts), key=len, default=""))
+        return text
+
+    def value(self, value: Any) -> Any:
+        """Parsed JSON, so that no choice of escapes hides a secret."""
+        if not self._forms:
+            return value
+        whole = json.dumps(value, ensure_ascii=False)
+        return self._masked(value) if any(form in whole for form in self._forms) else value
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(key): self._masked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._masked(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _secrets(name: str, value: str) -> Iterator[str]:
+    if not _CREDENTIAL_NAME.search(name):
+        if len(value) >= _SHORTEST_OTHER and not _PUBLIC_NAME.fullmatch(name):
+            yield value
+        return
+    scheme, _, token = value.partition(" ")
+    found = [value, token.strip()]
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(token).decode().partition(":")
+            found.append(password or user)
+    if name.lower() == "cookie":
+        found += [cookie.partition("=")[2].strip() for cookie in value.split(";")]
+    yield from (secret for secret in found if len(secret) >= _SHORTEST_CREDENTIAL)
+
+
+def _forms(secret: str) -> set[str]:
+    escaped = json.dumps(secret)[1:-1]
+    return {secret, escaped, escaped.replace("/", "\\/"), quote(secret), quote(secret, safe="")}

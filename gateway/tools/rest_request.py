@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.tools import rest_styles
-from gateway.tools.operations import Operation, Parameter
+from gateway.tools.operations import Body, Operation, Parameter
 from gateway.tools.rest_bodies import write_body
 from gateway.tools.validation import invalid_arguments
 
@@ -73,11 +73,15 @@ def _build(operation: Operation, arguments: Json) -> RestRequest:
     content = None
     if operation.others == "json":
         headers["content-type"], content = "application/json", jsonrpc.encode(others)
-    elif (body := operation.body) and body.argument in arguments:
-        if arguments[body.argument] is not None or body.encoding == "json":
-            headers["content-type"], content = write_body(body, arguments[body.argument])
+    elif (body := operation.body) and _has_body(body, arguments):
+        headers["content-type"], content = write_body(body, arguments[body.argument])
     query = merge_queries(_fill(fixed_query, in_path, arguments), query)
     return RestRequest(operation.method, path, query, headers, content)
+
+
+def _has_body(body: Body, arguments: Json) -> bool:
+    """Only JSON can say null."""
+    return body.argument in arguments if body.encoding == "json" else arguments.get(body.argument) is not None
 
 
 def _fill(template: str, parameters: dict[str, Parameter], arguments: Json) -> str:

@@ -217,7 +217,7 @@ class Server(Upstream):
                 yield ("tools", pattern, "approver"), _idle_approver("add `approval: required` beside it")
 
     def override_for(self, tool_name: str) -> ToolOverride:
-        """All matching `tools` entries as one: the strictest of each holds, and the most specific describes."""
+        """All matching `tools` entries as one: the strictest holds, and the most specific describes."""
         matching = [pattern for pattern in self.tools if glob_matches(pattern, tool_name)]
         matching.sort(key=lambda pattern: (pattern != tool_name, -len(re.sub(r"[*?]", "", pattern))))
         entries = [self.tools[pattern] for pattern in matching]

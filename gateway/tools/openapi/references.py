@@ -1,0 +1,63 @@
+"""Follows references within one document. Nothing outside it is ever read."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from gateway.config.model import OptIn
+from gateway.protocol.jsonrpc import Json
+
+MAX_CHAIN = 100
+
+
+class Unsupported(Exception):
+    """Why an operation cannot be a tool."""
+
+    def __init__(self, reason: str, fix: str = "", *, opt_in: OptIn | None = None) -> None:
+        super().__init__(reason)
+        self.opt_in = opt_in  # the one that would admit it
+        self.fix = ", or ".join(filter(None, (fix, opt_in and f"add {opt_in} to the API's `allow`")))
+
+
+def quoted(text: Any) -> str:
+    """A document's text, made fit for one line of a message."""
+    return repr(str(text)[:200])
+
+
+def target_of(root: Json, reference: Any) -> Any:
+    if not isinstance(reference, str):
+        raise Unsupported("a $ref is not text", "in YAML, put quotes around it: # starts a comment")
+    if not reference.startswith("#"):
+        raise Unsupported(f"external reference {quoted(reference)}", "bundle the document into one file")
+    first, *steps = unquote(reference[1:]).split("/")
+    if first:
+        raise Unsupported(f"the reference {quoted(reference)} is not a JSON pointer")
+    node: Any = root
+    try:
+        for step in steps:
+            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        raise Unsupported(f"the reference {quoted(reference)} leads nowhere") from None
+    return node
+
+
+def resolved(root: Json, node: Any, what: str) -> Json:
+    """The mapping that `node` is or refers to, with whatever stands beside each `$ref` laid over it."""
+    beside: Json = {}
+    for _ in range(MAX_CHAIN):
+        if not isinstance(node, dict):
+            raise Unsupported(f"{what} is not a mapping")
+        if "$ref" not in node:
+            return node | beside if beside else node
+        beside = {key: value for key, value in node.items() if key != "$ref"} | beside
+        node = target_of(root, node["$ref"])
+    raise Unsupported(f"{what} is a recursive reference")
+
+
+def member(owner: Json, key: str, kind: type) -> Any:
+    """An optional list or mapping; empty when absent."""
+    value = owner.get(key)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise Unsupported(f"`{key}` is not a {'list' if kind is list else 'mapping'}")
+    return value

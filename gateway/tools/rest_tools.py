@@ -1,0 +1,88 @@
+"""The tools of every REST upstream in a config. The compilers are imported only when there is one."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gateway.config.load import LoadedConfig, Locate
+from gateway.config.model import Api, Server
+from gateway.errors import ConfigError, Problem
+from gateway.tools.definitions import Tool
+
+
+@dataclass(frozen=True)
+class RestApi:
+    base_url: str = field(repr=False)  # it may hold a token
+    tools: list[Tool]
+
+
+class _Remembered(NamedTuple):
+    settings: Api
+    digest: bytes
+    compiled: RestApi
+
+
+# The last good result for each API, so that a reload parses only what changed.
+_remembered: dict[str, _Remembered] = {}
+
+
+def compile_rest(loaded: LoadedConfig) -> dict[str, RestApi]:
+    """Every enabled API and `rest_bridge` server. Blocks; raises ConfigError with every problem."""
+    compiled: dict[str, RestApi] = {}
+    problems: list[Problem] = []
+    for name, settings in loaded.config.upstreams.items():
+        try:
+            if settings.enabled and isinstance(settings, Api):
+                compiled[name] = _compile_api(name, settings, loaded.locate)
+            elif (
+                settings.enabled
+                and isinstance(settings, Server)
+                and settings.connection_type == "rest_bridge"
+            ):
+                compiled[name] = _compile_bridge(name, settings, loaded.locate)
+        except ConfigError as error:
+            problems += error.problems
+    if problems:
+        raise ConfigError(problems)
+    for name in _remembered.keys() - compiled.keys():
+        _remembered.pop(name, None)
+    return compiled
+
+
+def _by_name(tools: Iterable[Tool]) -> list[Tool]:
+    return sorted(tools, key=lambda tool: tool.name)
+
+
+def _compile_bridge(name: str, server: Server, locate: Locate) -> RestApi:
+    from gateway.tools.simple_spec import compile_spec
+
+    return RestApi(
+        server.endpoint.get_secret_value(), _by_name(compile_spec(name, server.extra_config, locate))
+    )
+
+
+def _compile_api(name: str, api: Api, locate: Locate) -> RestApi:
+    from gateway.tools.openapi.exposure import expose
+
+    digest, known = _digest(api), _remembered.get(name)
+    if known and (known.settings, known.digest) == (api, digest):
+        return known.compiled
+    base_url, tools = expose(name, api, locate)
+    compiled = RestApi(base_url, _by_name(tools))
+    if digest and digest == _digest(api):  # else it was saved again while it was read
+        _remembered[name] = _Remembered(api, digest, compiled)
+    return compiled
+
+
+def _digest(api: Api) -> bytes | None:
+    """Of the content, since two saves can share a size and a time. None where reading it will fail too."""
+    from gateway.tools.openapi.document import MAX_DOCUMENT_BYTES
+
+    try:
+        if api.document.stat().st_size > MAX_DOCUMENT_BYTES:
+            return None
+        with api.document.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+    except OSError:
+        return None

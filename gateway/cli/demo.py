@@ -24,31 +24,21 @@ async def _run(listen: "Address | None") -> None:
     import trio
 
     from gateway.cli import foreground
-    from gateway.demo import samples
+    from gateway.cli.output import fact
+    from gateway.demo import config, host, tour
+    from gateway.runtime import Running
     from gateway.service.keyring import new_access_key
 
     key = new_access_key()
+
+    def welcome(running: Running) -> None:
+        assert running.new_admin_token is not None  # the state is new
+        fact("Access key", key)
+        click.echo(tour.tour(running.url, key, running.new_admin_token))
+
     with tempfile.TemporaryDirectory(prefix="gateway-demo-") as folder:
         async with trio.open_nursery() as nursery:
-            samples_url = await nursery.start(samples.serve)
-            loaded = samples.write_config(Path(folder), samples_url, key)
-            await foreground.run(loaded, listen, lambda running: _welcome(running.url, key))
+            samples_url = await nursery.start(host.serve)
+            loaded = config.write_config(Path(folder), samples_url, key)
+            await foreground.run(loaded, listen, welcome)
             nursery.cancel_scope.cancel()
-
-
-def _welcome(url: str, key: str) -> None:
-    import json
-
-    from gateway.cli.output import fact
-
-    def curl(method: str, params: dict[str, object]) -> str:
-        message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        headers = f"-H 'Authorization: Bearer {key}' -H 'Content-Type: application/json'"
-        return f"  curl -w '\\n' {url}/mcp {headers} \\\n    -d '{message}'"
-
-    client = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
-    fact("Access key", key)
-    click.echo(f"\nList the tools:\n{curl('tools/list', {})}")
-    click.echo(f"\nCall one:\n{curl('tools/call', {'name': 'sample.add', 'arguments': {'a': 2, 'b': 3}})}")
-    click.echo(f"\nOr give this to an MCP client:\n  {json.dumps({'mcpServers': {'gateway': client}})}")
-    click.echo("\nCtrl-C stops the demo.")

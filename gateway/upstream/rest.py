@@ -38,7 +38,7 @@ class _Response:
 
 class RestConnector:
     def __init__(self, name: str, settings: Server | Api, base_url: str, tools: list[Tool]) -> None:
-        self._name = name
+        self.name = name
         self._settings = settings
         self._tools = tools
         self._endpoint = Endpoint(base_url, settings)

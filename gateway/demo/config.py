@@ -1,0 +1,35 @@
+"""A config that uses the sample upstreams."""
+
+from pathlib import Path
+
+import yaml
+
+from gateway.config.load import LoadedConfig, load_config
+from gateway.demo import rest_api
+from gateway.protocol import jsonrpc
+from gateway.service.keyring import digest_of
+
+
+def write_config(folder: Path, samples_url: str, key: str) -> LoadedConfig:
+    helpdesk = {
+        "enabled": True,
+        "description": "A sample REST API",
+        "document": "helpdesk.openapi.json",
+        "base_url": samples_url,
+        "operations": {
+            "listTickets": {"enabled": True, "read_only": True},
+            "createTicket": {"enabled": True, "read_only": False, "approval": "required"},
+        },
+    }
+    config = {
+        "version": 1,
+        "approvals": {"wait_secs": 1},  # so that one terminal is enough to ask, approve and repeat
+        "servers": {"sample": {"description": "A sample MCP server", "endpoint": f"{samples_url}/mcp"}},
+        "apis": {"helpdesk": helpdesk},
+        "key_groups": {"demo": {"mcp_tool_acl": {"allowed_tools": ["*"], "denied_tools": ["*.secret_plan"]}}},
+        "access_keys": {"demo": {"group": "demo", "key_sha256": digest_of(key)}},
+    }
+    (folder / "helpdesk.openapi.json").write_bytes(jsonrpc.encode(rest_api.DOCUMENT))
+    path = folder / "gateway.yaml"
+    path.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    return load_config(path, {})

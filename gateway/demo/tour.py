@@ -1,0 +1,32 @@
+"""The lines that the demo prints for pasting into a shell."""
+
+import json
+
+from gateway.protocol.jsonrpc import Json
+
+_CURL = "curl -w '\\n'"
+
+
+def tour(url: str, key: str, admin_token: str) -> str:
+    def request(method: str, params: Json) -> str:
+        message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        headers = f"-H 'Authorization: Bearer {key}' -H 'Content-Type: application/json'"
+        return f"{_CURL} {url}/mcp {headers} \\\n    -d '{message}'"
+
+    def call(name: str, arguments: Json) -> str:
+        return request("tools/call", {"name": name, "arguments": arguments})
+
+    approvals, as_admin = f"{url}/console/api/approvals", f"-H 'Authorization: Bearer {admin_token}'"
+    write = call("helpdesk.createTicket", {"body": {"title": "The printer is jammed"}})
+    client = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
+    steps = {
+        "List the tools": request("tools/list", {}),
+        "Call the MCP server": call("sample.add", {"a": 2, "b": 3}),
+        "Read from the REST API": call("helpdesk.listTickets", {}),
+        "Write to it. Nothing is sent until a person approves": write,
+        "As the admin, see what is waiting": f"{_CURL} '{approvals}?state=pending' {as_admin}",
+        "Approve it, with its id in place of ID": f"{_CURL} -X POST {approvals}/ID/approve {as_admin}",
+        "Repeat the write. Now it runs, once": write,
+        "Or give this to an MCP client": json.dumps({"mcpServers": {"gateway": client}}),
+    }
+    return "".join(f"\n{title}:\n  {line}\n" for title, line in steps.items()) + "\nCtrl-C stops the demo."

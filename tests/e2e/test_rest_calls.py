@@ -1,0 +1,251 @@
+"""REST tools of both kinds, against a server that records what it is sent."""
+
+import gzip
+import json
+from urllib.parse import quote
+
+import pytest
+
+from tests.support import wire
+from tests.support.gateways import KEY, OTHER_KEY, config_for
+from tests.support.upstream import hang
+from tests.support.waiting import eventually, together
+
+WRITE = {"enabled": True, "read_only": False, "approval": "required", "approver": "console"}
+SECRET = "MARKER/0123+456789"
+JSON = {"content-type": "application/json"}
+TEXT = {"content-type": "text/plain"}
+
+LOOKAHEAD = {"type": "string", "pattern": "^(?!admin)"}  # common in vendors' documents; must not block calls
+ID = {"name": "id", "in": "path", "required": True, "schema": LOOKAHEAD}
+INTEGERS = {"type": "array", "items": {"type": "integer"}}
+DOCUMENT = {
+    "openapi": "3.0.3",
+    "info": {"title": "Users", "version": "1"},
+    "paths": {
+        "/u/{id}": {
+            "parameters": [ID, {"name": "ids", "in": "query", "schema": INTEGERS}],
+            "get": {
+                "operationId": "read",
+                "parameters": [
+                    {"name": "ids", "in": "query", "explode": False, "schema": INTEGERS},
+                    {"name": "filter", "in": "query", "style": "deepObject", "schema": {"type": "object"}},
+                ],
+                "responses": {
+                    "200": {
+                        "description": "A name",
+                        "content": {"application/json": {"schema": {"type": "string"}}},
+                    }
+                },
+            },
+            "put": {
+                "operationId": "write",
+                "requestBody": {"content": {"application/json": {"schema": {}}}},
+                "responses": {"200": {"description": "Done"}},
+            },
+        }
+    },
+}
+SCHEMA = {"type": "object", "properties": {"id": LOOKAHEAD}, "required": ["id"]}
+SPEC = {
+    "title": "Users",
+    "version": "1",
+    "operations": [
+        {
+            "operation_id": name,
+            "description": name,
+            "method": method,
+            "path": "/u/{id}",
+            "parameters_schema": SCHEMA,
+        }
+        for name, method in (("read", "GET"), ("write", "PUT"))
+    ],
+}
+
+
+async def approved_call(gateway, client, name, arguments):
+    admin = {"authorization": f"Bearer {gateway.running.new_admin_token}"}
+
+    async def waiting():
+        return (await gateway.http.get("/console/api/approvals?state=pending", headers=admin)).json()["items"]
+
+    async def approve():
+        [approval] = await eventually(waiting)
+        await gateway.http.post(f"/console/api/approvals/{approval['id']}/approve", headers=admin)
+
+    result, _ = await together(client.call(name, arguments), approve())
+    return result
+
+
+class Site:
+    """One mock behind a gateway twice: as the server `bridge` and as the API `api`."""
+
+    def replies(self, *response):
+        self.handler = lambda http: http.respond(*response)
+
+    async def read(self, kind="bridge", **arguments):
+        return await self.client.call(f"{kind}.read", {"id": "1"} | arguments)
+
+    async def approved_write(self, **arguments):
+        return await approved_call(self.gateway, self.client, "api.write", {"id": "1"} | arguments)
+
+    @property
+    def last(self):
+        return self.server.requests[-1]
+
+
+@pytest.fixture
+def start_site(start_gateway, start_http_server, tmp_path):
+    async def start(base="/v1/", headers=None, **settings):
+        site = Site()
+        site.replies(200, {})
+        site.server = await start_http_server(lambda http: site.handler(http))
+        (tmp_path / "users.json").write_text(json.dumps(DOCUMENT))
+        url, headers = site.server.origin + base, headers or {}
+        bridge = {
+            "endpoint": url,
+            "connection_type": "rest_bridge",
+            "extra_config": SPEC,
+            "extra_headers": headers,
+        }
+        api = {
+            "enabled": True,
+            "document": "users.json",
+            "base_url": url,
+            "headers": headers,
+            "allow_insecure_http": True,
+            "operations": {"read": {"enabled": True, "read_only": True}, "write": WRITE},
+        }
+        site.gateway = await start_gateway(
+            config_for({"bridge": bridge | settings}, apis={"api": api | settings})
+        )
+        site.client = await site.gateway.connect()
+        return site
+
+    return start
+
+
+async def test_a_bridge_fills_the_path_then_the_query_or_the_body(start_site):
+    site = await start_site("/v1/?api-version=2")
+    await site.read(id="a/b?x=50%", ids=[1, 2], on=True, zero=0, empty="", none=None, **{"api-version": 9})
+    assert site.last.target == "/v1/u/a%2Fb%3Fx%3D50%25?api-version=2&ids=1&ids=2&on=true&zero=0&empty="
+    await site.client.call("bridge.write", {"id": "1", "name": None})
+    assert (site.last.method, site.last.path, site.last.json()) == ("PUT", "/v1/u/1", {"name": None})
+    assert site.last.headers["content-type"] == "application/json"
+
+
+async def test_an_api_follows_its_document(start_site):
+    site = await start_site()
+    await site.read("api", ids=[1, 2], filter={"eq": "x"})
+    assert sorted(site.last.query.split("&")) == ["filter%5Beq%5D=x", "ids=1,2"]
+    for body in ({"id": 2, "name": None}, [1, 2], {}):
+        await site.approved_write(ids=[1, 2], body=body)
+        assert (site.last.target, site.last.json()) == ("/v1/u/1?ids=1&ids=2", body)
+    assert len(site.server.requests) == 4
+
+
+async def test_bad_arguments_send_nothing_and_ask_no_one(start_site):
+    site = await start_site()
+    for name in ("bridge.read", "api.read", "api.write"):
+        for arguments in ({}, {"id": 1}, {"id": ""}, {"id": "."}, {"id": ".."}, {"id": "\U0001f600" * 5000}):
+            assert wire.failure_code(await site.client.call(name, arguments)) == "invalid_arguments"
+    assert site.server.requests == []
+
+
+async def test_results_keep_the_status_and_the_body(start_site):
+    site = await start_site()
+    assert "outputSchema" not in (await site.client.tools())["openapi__api__read"]
+    for status, sent, headers, body in [
+        (200, b"null", JSON, None),
+        (200, b"[1,2]", TEXT, [1, 2]),
+        (200, b"1.10", TEXT, "1.10"),
+        (200, b"{broken", JSON, "{broken"),
+        (200, b"[NaN]", JSON, "[NaN]"),
+        (200, b"[" * 500 + b"]" * 500, JSON, "[" * 500 + "]" * 500),
+        (200, b"caf\xe9", {"content-type": "text/plain; charset=ISO-8859-1"}, "café"),
+        (200, b"caf\xe9", {"content-type": "text/plain; charset=hex"}, "caf\ufffd"),
+        (200, gzip.compress(b'{"a":1}'), JSON | {"content-encoding": "gzip"}, {"a": 1}),
+        (204, b"", JSON, ""),
+        (307, b"", {"location": "/v1/u/2"}, ""),
+        (422, b'{"detail":"no"}', {"content-type": "application/problem+json"}, {"detail": "no"}),
+        (503, b"<h1>Down</h1>", {"content-type": "text/html"}, "<h1>Down</h1>"),
+    ]:
+        site.replies(status, sent, headers)
+        site.server.requests.clear()
+        result = await site.read("api")
+        assert (
+            result["structuredContent"]
+            == json.loads(wire.text_of(result))
+            == {"status": status, "body": body}
+        )
+        assert result["isError"] is (status >= 300)
+        assert result["_meta"]["gateway/untrusted"] is True
+        assert len(site.server.requests) == 1
+
+
+async def test_a_long_body_is_cut_between_characters_after_decompression(start_site):
+    site = await start_site(max_result_bytes=1000)
+    site.replies(200, b"x" * 1000, TEXT)
+    assert (await site.read())["structuredContent"] == {"status": 200, "body": "x" * 1000}
+    site.replies(201, gzip.compress("天".encode() * 1_000_000), TEXT | {"content-encoding": "gzip"})
+    result = await site.approved_write()
+    assert result["structuredContent"] == {"status": 201, "body": "天" * 333, "truncated": True}
+    assert (result["isError"], result["_meta"]["gateway/approval"]["state"]) == (False, "succeeded")
+
+
+@pytest.mark.parametrize("ending", ["drop", "stall"])
+async def test_a_status_that_has_arrived_is_kept(start_site, ending):
+    async def half_a_reply(http):
+        await http.start(201, JSON)
+        await http.write(b'{"id":')
+        await (http.drop() if ending == "drop" else hang(http))
+
+    site = await start_site(timeout_secs=0.7)
+    site.handler = half_a_reply
+    result = await site.approved_write()
+    assert result["structuredContent"] == {"status": 201, "body": '{"id":', "truncated": True}
+    assert result["_meta"]["gateway/approval"]["state"] == "succeeded"
+
+
+async def test_a_write_with_no_answer_is_not_sent_again(start_site):
+    site = await start_site()
+    site.handler = lambda http: http.drop()
+    assert wire.failure_code(await site.approved_write()) == "outcome_unknown"
+    assert "may have run" in wire.text_of(await site.client.call("bridge.write", {"id": "1"}))
+    assert len(site.server.requests) == 2
+    await site.server.stop()
+    assert wire.failure_code(await site.approved_write(id="2")) == "unavailable"
+
+
+async def test_only_configured_and_trace_headers_go_upstream(start_site):
+    site = await start_site(headers={"Accept": "application/vnd.users+json", "X-Api-Key": SECRET})
+    site.replies(200, {}, {"set-cookie": "session=alice"})
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "vendor=1"}
+    for key, meta, passed in ((KEY, trace, trace), (OTHER_KEY, trace | {"traceparent": "00-x\r\n"}, {})):
+        client = await site.gateway.connect(key=key, headers={"cookie": "mine=1", "x-other": "1"})
+        await client.call("api.read", {"id": "1"}, meta=meta)
+        sent = {
+            k: v for k, v in site.last.headers.items() if k not in ("host", "user-agent", "accept-encoding")
+        }
+        assert sent == {"accept": "application/vnd.users+json", "x-api-key": SECRET} | passed
+
+
+async def test_credentials_reach_no_reply_or_log(start_site, caplog):
+    headers = {"Authorization": f"Bearer {SECRET}", "X-Team": "platform"}
+    site = await start_site("/?key=MARKER-in-url", headers, max_result_bytes=200, timeout_secs=0.5)
+    escaped = "".join(f"\\u{ord(character):04x}" for character in SECRET)
+    for sent, body in [
+        (f'{{"token":"{escaped}","team":"platform"}}', {"token": "[redacted]", "team": "platform"}),
+        (
+            f"Bad token {quote(SECRET, safe='')} at /?key=MARKER-in-url",
+            "Bad token [redacted] at /?key=[redacted]",
+        ),
+        ("." * 190 + SECRET, "." * 190),
+    ]:
+        site.replies(401, sent.encode(), JSON)
+        for kind in ("bridge", "api"):
+            assert (await site.read(kind))["structuredContent"]["body"] == body
+    site.handler = hang
+    result = await site.read()
+    assert wire.failure_code(result) == "timeout"
+    assert "MARKER" not in json.dumps(result) + caplog.text

@@ -38,3 +38,31 @@ CREATE TABLE revoked_keys (
     name       TEXT NOT NULL,
     revoked_at DOUBLE PRECISION NOT NULL
 );
+
+-- gateway/policy/approval.py has the states. "fingerprint" stands for the key, tool and arguments, and "binding"
+-- for the tool's definition and endpoint. Both are keyed digests, so they give away nothing.
+CREATE TABLE approvals (
+    id            TEXT PRIMARY KEY,
+    state         TEXT NOT NULL,
+    approver      TEXT NOT NULL,
+    key_id        TEXT NOT NULL,
+    key_name      TEXT NOT NULL,
+    session_id    TEXT,
+    tool          TEXT NOT NULL,
+    fingerprint   TEXT NOT NULL,
+    binding       TEXT NOT NULL,
+    process       TEXT NOT NULL,
+    created_at    DOUBLE PRECISION NOT NULL,
+    changed_at    DOUBLE PRECISION NOT NULL,
+    expires_at    DOUBLE PRECISION NOT NULL,
+    held_until    DOUBLE PRECISION NOT NULL,
+    ttl_secs      DOUBLE PRECISION NOT NULL,
+    decided_by    TEXT,
+    reason        TEXT,
+    untold        INTEGER NOT NULL,  -- 1 while the caller has yet to learn how it ended
+    sealed        TEXT NOT NULL,
+    sealed_result TEXT
+);
+CREATE INDEX approvals_by_call ON approvals (fingerprint, created_at);
+CREATE INDEX approvals_by_state ON approvals (state, created_at);
+CREATE INDEX approvals_untold ON approvals (expires_at) WHERE untold = 1;

@@ -30,6 +30,14 @@ class UsageError(OperatorError):
     exit_status = 2
 
 
+class NotFound(OperatorError):
+    pass
+
+
+class Conflict(OperatorError):
+    """The thing exists, but is in no state for what was asked."""
+
+
 class StateError(OperatorError):
     """The state database cannot be opened, read or written."""
 

@@ -18,7 +18,7 @@ ROWS = [
     {"config"},
     {"policy"},
     {"protocol"},
-    {"errors", "resources", "logs"},
+    {"errors", "resources", "logs", "timestamps"},
     {"__init__", "__version__"},
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row}

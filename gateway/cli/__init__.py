@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from gateway import __version__
+from gateway.cli.approvals import approvals
 from gateway.cli.backup import backup
 from gateway.cli.check import check
 from gateway.cli.demo import demo
 from gateway.cli.init import init
 from gateway.cli.keys import keys
+from gateway.cli.openapi import openapi
 from gateway.cli.serve import serve
 from gateway.errors import OperatorError
 
@@ -46,7 +48,7 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[serve, demo, init, check, keys, backup],
+    commands=[serve, demo, init, check, keys, approvals, openapi, backup],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="trio-mcp-gateway %(version)s")

@@ -10,8 +10,9 @@ from gateway.logs import printable
 
 if TYPE_CHECKING:
     from gateway.config.model import Config
+    from gateway.tools.rest_tools import RestApi
 
-_COUNTED = ("servers", "key_groups", "access_keys")
+_COUNTED = ("servers", "apis", "key_groups", "access_keys")
 
 
 @click.command()
@@ -20,15 +21,17 @@ _COUNTED = ("servers", "key_groups", "access_keys")
 def check(config_file: ConfigFile, connect: bool) -> None:
     """Validate the config, and report every problem in it."""
     from gateway.config.load import load_config
+    from gateway.tools.rest_tools import compile_rest
 
-    config = load_config(config_file.path, os.environ).config
+    loaded = load_config(config_file.path, os.environ)
+    config, rest = loaded.config, compile_rest(loaded)
     _check_surroundings(config)
     counts = ", ".join(f"{part}: {len(getattr(config, part))}" for part in _COUNTED)
     click.echo(f"{config_file.path} is valid ({counts})")
     if connect:
         import trio
 
-        if not trio.run(_connect, config):
+        if not trio.run(_connect, config, rest):
             sys.exit(1)
 
 
@@ -48,7 +51,7 @@ def _check_surroundings(config: "Config") -> None:
                 raise ConfigError(problems)
 
 
-async def _connect(config: "Config") -> bool:
+async def _connect(config: "Config", rest: "dict[str, RestApi]") -> bool:
     import logging
 
     import trio
@@ -58,11 +61,11 @@ async def _connect(config: "Config") -> bool:
 
     logs.configure()
     logging.getLogger("gateway").setLevel(logging.WARNING)
-    fleet = Fleet(config)
+    fleet = Fleet(config, rest)
     async with trio.open_nursery() as nursery:
         await nursery.start(fleet.run)
         await fleet.ready.wait()
-        for name in config.servers:
+        for name in config.upstreams:
             click.echo(
                 printable(
                     f"{name}: {describe(fleet.upstreams[name]) if name in fleet.upstreams else 'disabled'}"

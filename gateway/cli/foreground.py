@@ -51,7 +51,7 @@ def _introduce(running: runtime.Running) -> None:
     fact("MCP endpoint", f"{running.url}/mcp")
     if running.new_admin_token:
         fact("Admin token", f"{running.new_admin_token}   (shown only this once)")
-    for name, server in running.core.config.servers.items():
+    for name, server in running.core.config.upstreams.items():
         if not server.enabled:
             log.info("server %s: disabled", name)
 

@@ -5,6 +5,7 @@ import click
 from gateway.cli import output
 from gateway.cli.options import ConfigFile, config_option, json_option
 from gateway.errors import OperatorError, UsageError
+from gateway.timestamps import iso
 
 
 @click.group()
@@ -66,8 +67,8 @@ def list_keys(config_file: ConfigFile, as_json: bool) -> None:
             "group": key.group,
             "source": key.source,
             "status": key.status(now),
-            "created_at": output.moment(key.created_at),
-            "expires_at": output.moment(key.expires_at),
+            "created_at": iso(key.created_at),
+            "expires_at": iso(key.expires_at),
         }
         for name, key in sorted(known.items())
         if key.source != "file" or name in outline.keys

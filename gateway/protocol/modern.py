@@ -71,8 +71,10 @@ def decode_header(value: str | None) -> str | None:
     """The text that a header stands for; None if it is absent or malformed."""
     if value is None or not _is_wrapped(value):
         return value
+    encoded = value[len(_OPEN) : -len(_CLOSE)]
     try:
-        return base64.b64decode(value[len(_OPEN) : -len(_CLOSE)], validate=True).decode()
+        decoded = base64.b64decode(encoded)
+        return decoded.decode() if base64.b64encode(decoded).decode() == encoded else None
     except ValueError:
         return None
 

@@ -88,7 +88,7 @@ def _without_boolean_properties(schema: Json) -> Json:
 
 def error_for(revision: str, error: RpcError) -> RpcError:
     """An upstream's error under a code that the caller's revision allows."""
-    if revision != revisions.MODERN:
+    if revision != revisions.MODERN or error.status != 200:  # any other status marks an error of our own
         return error
     if error.code == _RESOURCE_NOT_FOUND:
         return RpcError(jsonrpc.INVALID_PARAMS, error.message, error.data)

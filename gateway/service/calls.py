@@ -1,71 +1,42 @@
 """The one path of every tool call, whatever its transport, revision or kind of upstream."""
 
-from collections.abc import Callable
-
-import trio
-
-from gateway.errors import CallFailure, RpcError, UpstreamFailure
+from gateway.errors import CallFailure, RpcError
 from gateway.protocol import jsonrpc, mirrored, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.service.approvals.desk import ApprovalDesk
+from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
 from gateway.service.request import Request
-from gateway.tools.catalog import Offer
-from gateway.upstream.connector import Owner, ToolCall
-from gateway.upstream.supervisor import Supervisor
+from gateway.service.vetting import Vetting
+from gateway.tools import builtin
 
 
 class Calls:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, vetting: Vetting, desk: ApprovalDesk, dispatcher: Dispatcher) -> None:
         self._fleet = fleet
+        self._vetting = vetting
+        self._desk = desk
+        self._dispatcher = dispatcher
 
     async def call_tool(self, request: Request) -> Json:
-        name, arguments = _read_params(request.params)
         try:
-            offer = await self._find(request, name)
-            arguments = offer.upstream_arguments(arguments)
-            if request.is_modern:
-                mirrored.check_mirrors(offer.tool.mirrors, arguments, request.headers)
-            owner = Owner(request.caller.id, request.session.id if request.session else None)
-            meta = translate.foreign_meta(request.params)
-            call = ToolCall(offer.tool, arguments, meta, owner, _progress_relay(request))
-            result = await _send(self._fleet.upstreams[offer.tool.server], call, request.revision)
+            result = await self._call(request, *_read_params(request.params))
         except CallFailure as failure:
             result = translate.failure_result(failure)
         return translate.tool_result_for(request.revision, result)
 
-    async def _find(self, request: Request, name: str) -> Offer:
-        """A denied tool answers exactly like one that does not exist."""
-        while True:
-            view = self._fleet.view(request.caller)
-            if offer := view.find(name):
-                return offer
-            server = view.unlisted_server_for(name)
-            if server is None:
-                raise RpcError(jsonrpc.INVALID_PARAMS, f"Unknown tool: {name[:300]}")
-            upstream = self._fleet.upstreams[server]
-            if upstream.settled.is_set():
-                text = f"The server {server} {upstream.problem}. The call was not sent; try again later."
-                raise CallFailure("unavailable", text)
-            await upstream.settled.wait()
+    async def _call(self, request: Request, name: str, arguments: Json) -> Json:
+        if name == builtin.CONFIRM and self._fleet.view(request.caller).has_builtin(name):
+            return await self._desk.confirm(request, *builtin.read_confirmation(arguments))
 
-
-async def _send(upstream: Supervisor, call: ToolCall, revision: str) -> Json:
-    timeout = upstream.settings.timeout_secs
-    try:
-        with trio.move_on_after(timeout):
-            return await upstream.connector.call(call)
-        raise UpstreamFailure(
-            "timeout", f"did not answer within {timeout:g} s", may_have_run=call.may_have_run
-        )
-    except RpcError as error:
-        raise translate.error_for(revision, error) from None
-    except UpstreamFailure as failure:
-        fate = "The call did not run."
-        if failure.may_have_run:
-            fate = (
-                "The outcome is unknown: the call may have run all the same, so check before you repeat it."
-            )
-        raise CallFailure(failure.code, f"The server {upstream.name} {failure}. {fate}") from None
+        offer = await self._vetting.find(request.caller, name)
+        arguments = offer.upstream_arguments(arguments)
+        if request.is_modern:
+            mirrored.check_mirrors(offer.tool.mirrors, arguments, request.headers)
+        intent = self._vetting.vet(offer.tool, arguments)
+        if intent.approver or "requestState" in request.params:
+            return await self._desk.run(request, intent)
+        return await self._dispatcher.send(request, intent)
 
 
 def _read_params(params: Json) -> tuple[str, Json]:
@@ -75,15 +46,3 @@ def _read_params(params: Json) -> tuple[str, Json]:
     if not isinstance(arguments, dict | None):
         raise RpcError(jsonrpc.INVALID_PARAMS, "params.arguments must be an object")
     return name, arguments or {}
-
-
-def _progress_relay(request: Request) -> Callable[[Json], None] | None:
-    token = jsonrpc.meta_of(request.params).get("progressToken")
-    if not jsonrpc.is_id(token):
-        return None
-
-    def relay(progress: Json) -> None:
-        params = {**progress, "progressToken": token}
-        request.client.notify(jsonrpc.notification("notifications/progress", params))
-
-    return relay

@@ -1,13 +1,14 @@
 """All upstreams, and the catalog that is made from them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import trio
 
 from gateway.config.model import Config
 from gateway.service.keyring import Caller
 from gateway.tools.catalog import Catalog, Group, Shelf, View
+from gateway.tools.rest_tools import RestApi
 from gateway.upstream.connector import Owner
 from gateway.upstream.supervisor import Supervisor
 
@@ -15,15 +16,16 @@ log = logging.getLogger("gateway")
 
 
 class Fleet:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, rest: Mapping[str, RestApi]) -> None:
+        self._chat_fallback = config.approvals.fallback == "chat"
         self._groups = {name: Group(settings) for name, settings in config.key_groups.items()}
         self.upstreams = {
-            name: Supervisor(name, settings, self._upstream_changed)
-            for name, settings in config.servers.items()
+            name: Supervisor(name, settings, rest.get(name), self._upstream_changed)
+            for name, settings in config.upstreams.items()
             if settings.enabled
         }
         self._shelves = {name: Shelf(name, up.settings, None) for name, up in self.upstreams.items()}
-        self.catalog = Catalog(self._shelves.values(), self._groups)
+        self.catalog = Catalog(self._shelves.values(), self._groups, chat_fallback=self._chat_fallback)
         self.catalog_replaced = trio.Event()
         self.ready = trio.Event()
 
@@ -52,7 +54,7 @@ class Fleet:
         level = logging.WARNING if upstream.problem else logging.INFO
         log.log(level, "server %s: %s", upstream.name, describe(upstream))
         self._shelves[upstream.name] = Shelf(upstream.name, upstream.settings, upstream.tools)
-        self.catalog = Catalog(self._shelves.values(), self._groups)
+        self.catalog = Catalog(self._shelves.values(), self._groups, chat_fallback=self._chat_fallback)
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()
 

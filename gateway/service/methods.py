@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from gateway.errors import RpcError
-from gateway.protocol import jsonrpc, modern, revisions
+from gateway.protocol import jsonrpc, modern, revisions, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.service.calls import Calls
 from gateway.service.fleet import Fleet
@@ -39,7 +39,7 @@ class Methods:
                 result = modern.stamp(result)
             return 200, jsonrpc.encode_response(request.id, result)
         except RpcError as raised:
-            error = raised
+            error = translate.error_for(request.revision, raised)
         except Exception:
             log.exception("a request failed inside the gateway")
             error = RpcError(jsonrpc.INTERNAL_ERROR, "Internal error in the gateway; its log has the cause")

@@ -8,10 +8,19 @@ from gateway.protocol import revisions
 from gateway.protocol.jsonrpc import Json, RequestId
 from gateway.service.keyring import Caller
 from gateway.service.sessions import ClientSession
+from gateway.service.tripwire import Tripwire
 
 
 class Client(Protocol):
     """The way back to the sender while a request runs."""
+
+    gone: Tripwire
+
+    @property
+    def streams(self) -> bool:
+        """Whether it can be sent anything before the response."""
+
+    def send(self, message: bytes) -> None: ...
 
     def notify(self, message: Json) -> None:
         """Never waits. A client that cannot keep up, or takes no stream, misses the message."""

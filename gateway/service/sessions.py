@@ -28,6 +28,7 @@ class ClientSession:
     ended: trio.Event = field(default_factory=trio.Event)
     open_streams: list[object] = field(default_factory=list)
     _in_flight: dict[trio.CancelScope, RequestId] = field(default_factory=dict)
+    _questions: dict[object, "trio.MemorySendChannel[Json]"] = field(default_factory=dict)
 
     @property
     def busy(self) -> bool:
@@ -54,6 +55,25 @@ class ClientSession:
             finally:
                 del self._in_flight[scope]
                 self.last_used = trio.current_time()
+
+    async def ask(self, send: Callable[[bytes], None], method: str, params: Json) -> Json:
+        """Put a request to the client on a stream of its own, and wait for the answer that it posts."""
+        question_id = f"gateway-{secrets.token_hex(12)}"
+        self._questions[question_id], answers = trio.open_memory_channel[Json](1)
+        try:
+            send(jsonrpc.encode(jsonrpc.request(question_id, method, params)))
+            return jsonrpc.result_of(await answers.receive())
+        finally:
+            if self._questions.pop(question_id, None):
+                send(
+                    jsonrpc.encode(
+                        jsonrpc.notification("notifications/cancelled", {"requestId": question_id})
+                    )
+                )
+
+    def take_answer(self, response: Json) -> None:
+        if waiting := self._questions.pop(jsonrpc.id_of(response), None):
+            waiting.send_nowait(response)
 
     def cancel(self, request_id: object) -> None:
         for scope, running_id in self._in_flight.items():
@@ -92,6 +112,9 @@ class Sessions:
         self._by_key.setdefault(key_id, {})[session.id] = session
         self._count += 1
         return session
+
+    def exists(self, session_id: str, key_id: str) -> bool:
+        return session_id in self._by_key.get(key_id, ())
 
     def find(self, session_id: str, key_id: str) -> ClientSession:
         """Another key's session looks like none at all."""

@@ -8,11 +8,23 @@ import trio
 from gateway.errors import StateError
 from gateway.service.core import Core
 from gateway.store import keys, meta
+from gateway.store.approvals import Approval
 from gateway.store.db import Database
 
 log = logging.getLogger("gateway")
 
 _POLL_SECS = 0.5
+
+
+def objection(core: Core, approval: Approval) -> str | None:
+    """Why an open approval can no longer be used."""
+    if core.draining.is_set():
+        return "the gateway stopped"
+    if core.keyring.current(approval.key_id) is None:
+        return "its key no longer works"
+    if approval.session_id and not core.sessions.exists(approval.session_id, approval.key_id):
+        return "its session ended"
+    return None
 
 
 async def follow_state(core: Core, database: Database) -> NoReturn:

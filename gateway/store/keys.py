@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.errors import ConfigError, OperatorError, Problem
-from gateway.store import meta
+from gateway.store import approvals, meta
 from gateway.store.db import Connection
 
 
@@ -57,6 +57,7 @@ def revoke(db: Connection, name: str, other_digest: str | None, now: float) -> b
             "INSERT INTO revoked_keys (digest, name, revoked_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             (digest, name, now),
         )
+        approvals.void_for_key(db, digest, now)
     meta.note_change(db)
     return bool(digests)
 

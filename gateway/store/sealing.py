@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import os
 import secrets
 from collections.abc import Mapping
@@ -26,7 +27,12 @@ class Sealer:
     def __init__(self, master_key: str, salt: str) -> None:
         # Stretched, because an operator may choose a phrase rather than random bytes.
         key = hashlib.pbkdf2_hmac("sha256", os.fsencode(master_key), salt.encode(), 100_000)
-        self._cipher = AESGCM(key)
+        self._cipher = AESGCM(hmac.digest(key, b"seal", "sha256"))
+        self._digest_key = hmac.digest(key, b"digest", "sha256")
+
+    def digest(self, value: bytes) -> str:
+        """Lets equal values be found, while a guess cannot be checked without the master key."""
+        return hmac.digest(self._digest_key, value, "sha256").hex()
 
     def seal(self, value: bytes, place: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from gateway.config.model import KeyGroup, Server
+from gateway.config.model import KeyGroup, Upstream
 from gateway.policy.acl import Acl
+from gateway.policy.approval import Approver
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.tools import builtin
 from gateway.tools.definitions import Tool
 from gateway.tools.names import portable_name
 from gateway.tools.portable import PortableSchema, reshape
@@ -69,6 +71,10 @@ class Share:
         return self._encoded[is_modern]
 
     @cached_property
+    def approvers(self) -> set[Approver | None]:
+        return {offer.tool.approver for offer in self.offers.values()}
+
+    @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(self.encoded(False)).digest()
 
@@ -76,7 +82,7 @@ class Share:
 class Shelf:
     """One server's tools, with its `tools` settings applied. `tools` is None until it has listed them."""
 
-    def __init__(self, name: str, settings: Server, tools: Iterable[Tool] | None) -> None:
+    def __init__(self, name: str, settings: Upstream, tools: Iterable[Tool] | None) -> None:
         self.name = name
         self.settings = settings
         self.known = tools is not None
@@ -84,11 +90,11 @@ class Shelf:
         self._shares: WeakKeyDictionary[Group, dict[bool, Share]] = WeakKeyDictionary()
 
     def _configured(self, tool: Tool) -> Tool | None:
-        if not self.settings.tools:
-            return tool
         override = self.settings.override_for(tool.name)
         if override.description is not None:
             tool = replace(tool, definition={**tool.definition, "description": override.description})
+        if override.approval:
+            tool = replace(tool, approver=override.approver or "user")
         return tool if override.enabled else None
 
     def permits(self, group: Group, tool_name: str) -> bool:
@@ -105,9 +111,12 @@ class Shelf:
 def _offer(tool: Tool, group: KeyGroup, own_name: bool) -> Offer:
     if own_name:
         return Offer(tool, tool.name, portable=group.tool_names == "portable")
+    openapi = tool.operation is not None and tool.operation.from_openapi
     if group.tool_names == "portable":
-        return Offer(tool, portable_name(tool.server, tool.name, group.max_name_length), portable=True)
-    return Offer(tool, tool.dotted, portable=False)
+        return Offer(
+            tool, portable_name(tool.server, tool.name, group.max_name_length, openapi=openapi), portable=True
+        )
+    return Offer(tool, f"openapi__{tool.server}__{tool.name}" if openapi else tool.dotted, portable=False)
 
 
 class View:
@@ -149,6 +158,15 @@ class View:
         return None
 
     @cached_property
+    def builtins(self) -> list[Json]:
+        by_chat = {"chat", "user"} if self._catalog.chat_fallback else {"chat"}
+        shares = (shelf.share(self.group) for shelf in self._catalog.shelves.values())
+        return [builtin.CONFIRM_TOOL] if any(share.approvers & by_chat for share in shares) else []
+
+    def has_builtin(self, name: str) -> bool:
+        return any(tool["name"] == name for tool in self.builtins)
+
+    @cached_property
     def _listed(self) -> list[Share]:
         shelves = self._catalog.shelves.values()
         shares = (shelf.share(self.group) for shelf in shelves if shelf.name not in self._catalog.hidden)
@@ -157,12 +175,16 @@ class View:
     @cached_property
     def fingerprint(self) -> bytes:
         """Changes when, and only when, this group's list does."""
-        return hashlib.sha256(b"".join(share.digest for share in self._listed)).digest()
+        return hashlib.sha256(
+            b"".join([jsonrpc.encode(self.builtins), *(share.digest for share in self._listed)])
+        ).digest()
 
     def listing(self, is_modern: bool) -> bytes:
         """The encoded result of `tools/list`."""
         if is_modern not in self._listings:
-            tools = b",".join(share.encoded(is_modern) for share in self._listed)
+            tools = b",".join(
+                [*map(jsonrpc.encode, self.builtins), *(share.encoded(is_modern) for share in self._listed)]
+            )
             rest = b"," + jsonrpc.encode(modern.stamp(modern.UNCACHED))[1:] if is_modern else b"}"
             self._listings[is_modern] = b'{"tools":[%b]%b' % (tools, rest)
         return self._listings[is_modern]
@@ -173,6 +195,7 @@ class ServerView(View):
 
     def __init__(self, catalog: "Catalog", group: Group, shelf: Shelf) -> None:
         super().__init__(catalog, group)
+        self.builtins = []
         self._shelf = shelf
         self._share = shelf.share(group, own_names=True)
 
@@ -193,10 +216,16 @@ class ServerView(View):
 
 class Catalog:
     def __init__(
-        self, shelves: Iterable[Shelf], groups: Mapping[str, Group], hidden: Iterable[str] = ()
+        self,
+        shelves: Iterable[Shelf],
+        groups: Mapping[str, Group],
+        hidden: Iterable[str] = (),
+        *,
+        chat_fallback: bool = False,
     ) -> None:
         self.shelves = {shelf.name: shelf for shelf in sorted(shelves, key=lambda shelf: shelf.name)}
         self.groups = groups
+        self.chat_fallback = chat_fallback
         self.hidden = frozenset(hidden)
         self._views: dict[tuple[str, str | None], View] = {}
 

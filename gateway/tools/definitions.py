@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.policy.approval import Approver
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.mirrored import Mirror, find_mirrors
@@ -38,6 +39,7 @@ class Tool:
     definition: Json
     mirrors: tuple[Mirror, ...] = ()
     operation: Operation | None = None  # set for a REST tool
+    approver: Approver | None = None  # set if the config asks for approval
 
     @property
     def dotted(self) -> str:

@@ -24,6 +24,8 @@ class ToolCall:
     on_progress: Callable[[Json], None] | None = None
     # Kept true by the connector whenever the upstream may have acted; read after a time-out.
     may_have_run: bool = False
+    once: bool = False  # not to be sent again, even after a plain refusal
+    status: int | None = None  # of a REST response
 
 
 class Connector(Protocol):
@@ -31,7 +33,13 @@ class Connector(Protocol):
     def detail(self) -> str:
         """A few words on how the upstream is spoken to."""
 
+    @property
+    def origin(self) -> str: ...
+
     async def list_tools(self) -> list[Tool]: ...
+
+    async def prepare(self, call: ToolCall) -> None:
+        """Make sure of whatever a call that has only one chance will need."""
 
     async def call(self, call: ToolCall) -> Json: ...
 

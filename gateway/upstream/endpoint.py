@@ -4,16 +4,18 @@ import base64
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
-from gateway.config.model import Server
+from gateway.config.model import Api, Server
 from gateway.upstream.http import HttpPool, Reply, Url
 
 
 class Endpoint:
-    def __init__(self, settings: Server) -> None:
-        self.url = Url(settings.endpoint.get_secret_value())
+    def __init__(self, url: str, settings: Server | Api) -> None:
+        self.url = Url(url)
+        self.origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
         self.pool = HttpPool(self.url, settings.ca_file)
-        self._headers = {name.lower(): v.get_secret_value() for name, v in settings.extra_headers.items()}
-        if settings.auth_header:
+        given = settings.headers if isinstance(settings, Api) else settings.extra_headers
+        self._headers = {name.lower(): value.get_secret_value() for name, value in given.items()}
+        if isinstance(settings, Server) and settings.auth_header:
             self._headers["authorization"] = settings.auth_header.get_secret_value()
         elif self.url.userinfo:
             credentials = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()

@@ -13,6 +13,8 @@ from gateway.upstream import channel, http
 from gateway.upstream.channel import Channel, Refused, Unusable
 from gateway.upstream.tasks import Tasks
 
+PROBE = "ping"
+
 _request_ids = itertools.count(1)
 _MAX_PENDING_ANSWERS = 16
 
@@ -26,6 +28,7 @@ class Outgoing:
     limit: int = channel.MAX_LISTING_BYTES
     mirrored_headers: Mapping[str, str] = field(default_factory=dict)
     on_progress: Callable[[Json], None] | None = None
+    once: bool = False
     # True from the moment that the request may have had an effect; read after a time-out.
     sent: bool = False
 
@@ -75,12 +78,13 @@ class Link:
 
     async def request(self, outgoing: Outgoing) -> Json:
         """Send once. Returns the result; raises the server's RpcError, or an UpstreamFailure."""
-        request_id, params = next(_request_ids), outgoing.params
+        request_id, method, params = next(_request_ids), outgoing.method, outgoing.params
         headers: Mapping[str, str] = {}
         if outgoing.on_progress:
             params = {**params, "_meta": {**jsonrpc.meta_of(params), "progressToken": request_id}}
         if self.revision == revisions.MODERN:
-            headers = {**modern.request_headers(outgoing.method, params), **outgoing.mirrored_headers}
+            method = "server/discover" if method == PROBE else method  # this revision has no ping
+            headers = {**modern.request_headers(method, params), **outgoing.mirrored_headers}
             params = modern.request_params(params, {})
 
         async def listener(message: Json) -> None:
@@ -90,7 +94,7 @@ class Link:
                 outgoing.on_progress(message["params"])
 
         outgoing.sent = True
-        message = jsonrpc.request(request_id, outgoing.method, params)
+        message = jsonrpc.request(request_id, method, params)
         try:
             reply = await self.channel.request(message, headers, outgoing.limit, listener)
         except UpstreamFailure as failure:

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from gateway.config.model import Server
-from gateway.errors import RpcError
+from gateway.errors import RpcError, UpstreamFailure
 from gateway.protocol import jsonrpc, mirrored, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import Tool, read_tools
@@ -24,6 +24,7 @@ log = logging.getLogger("gateway")
 
 MAX_PAGES = 1000
 MAX_TOOLS = 20_000
+_PROBE_SECS = 2
 
 
 class McpConnector:
@@ -32,7 +33,7 @@ class McpConnector:
         self._settings = settings
         self._tasks = tasks
         self._on_change = on_change
-        self._endpoint = Endpoint(settings)
+        self._endpoint = Endpoint(settings.endpoint.get_secret_value(), settings)
         self._dialer = Dialer(settings, self._endpoint, tasks)
         # Lists the tools. On a stateful server it is never lent to a call.
         self._shared = Session(self._dialer, tasks, on_change, watch=True)
@@ -44,6 +45,10 @@ class McpConnector:
     @property
     def detail(self) -> str:
         return f"MCP {self._dialer.revision}" if self._dialer.revision else "MCP"
+
+    @property
+    def origin(self) -> str:
+        return self._endpoint.origin
 
     async def list_tools(self) -> list[Tool]:
         warnings: list[str] = []
@@ -84,12 +89,23 @@ class McpConnector:
             cursors.add(cursor)
             params = {"cursor": cursor}
 
+    async def prepare(self, call: ToolCall) -> None:
+        session = self._session_for(call.owner)
+        try:
+            await session.link()
+            with trio.move_on_after(_PROBE_SECS):
+                await session.probe()
+        except UpstreamFailure as failure:
+            failure.may_have_run = False
+            raise
+
     async def call(self, call: ToolCall) -> Json:
         params: Json = {"name": call.tool.name, "arguments": call.arguments}
         if call.meta:
             params["_meta"] = call.meta
         headers = mirrored.mirror_headers(call.tool.mirrors, call.arguments)
         outgoing = Outgoing("tools/call", params, self._settings.max_result_bytes, headers, call.on_progress)
+        outgoing.once = call.once
         try:
             result = translate.neutral_result(await self._session_for(call.owner).request(outgoing))
         finally:

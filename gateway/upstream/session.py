@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 import trio
 
-from gateway.errors import UpstreamFailure
+from gateway.errors import RpcError, UpstreamFailure
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.channel import Refused
 from gateway.upstream.dialer import Dialer
-from gateway.upstream.link import Link, Outgoing
+from gateway.upstream.link import PROBE, Link, Outgoing
 from gateway.upstream.tasks import Backoff, Tasks, as_courtesy
 
 _WATCH_HEAD_START_SECS = 0.25
@@ -41,10 +42,17 @@ class Session:
                 return await self._send(await self.link(), outgoing)
             except Refused:
                 self._on_change()
+                if outgoing.once:
+                    raise
                 return await self._send(await self.link(), outgoing)
         finally:
             self.in_use -= 1
             self.last_used = trio.current_time()
+
+    async def probe(self) -> None:
+        """A harmless request. Any JSON-RPC answer shows that the server is up and knows this session."""
+        with suppress(RpcError):
+            await self.request(Outgoing(PROBE))
 
     async def _send(self, link: Link, outgoing: Outgoing) -> Json:
         self._users[link] += 1

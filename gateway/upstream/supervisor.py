@@ -1,17 +1,20 @@
 """One upstream's lifetime: its nursery, its tool list, and the calls in flight to it."""
 
 import logging
+import math
 import random
 from collections.abc import Callable
 from typing import Literal
 
 import trio
 
-from gateway.config.model import Server
+from gateway.config.model import Api, Server
 from gateway.errors import UpstreamFailure
 from gateway.tools.definitions import Tool
+from gateway.tools.rest_tools import RestApi
 from gateway.upstream.connector import Connector
 from gateway.upstream.mcp import McpConnector
+from gateway.upstream.rest import RestConnector
 from gateway.upstream.tasks import Backoff, Tasks
 
 log = logging.getLogger("gateway")
@@ -24,7 +27,13 @@ _LISTING_GAP_SECS = 0.1
 class Supervisor:
     """Keeps trying for as long as it runs. No failure of the upstream, or of this code, leaves `run`."""
 
-    def __init__(self, name: str, settings: Server, on_change: Callable[["Supervisor"], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: Server | Api,
+        rest: RestApi | None,
+        on_change: Callable[["Supervisor"], None],
+    ) -> None:
         self.name = name
         self.settings = settings
         self.tools: list[Tool] | None = None
@@ -35,7 +44,18 @@ class Supervisor:
         self._stale = trio.Event()
         self._stopping = trio.Event()
         self._tasks = Tasks(name)
-        self.connector: Connector = McpConnector(name, settings, self._tasks, self.refresh_soon)
+        self.connector: Connector
+        if rest is not None:
+            self.address = rest.base_url
+            self.connector = RestConnector(name, settings, rest.base_url, rest.tools)
+        else:
+            assert isinstance(settings, Server)
+            self.address = settings.endpoint.get_secret_value()
+            self.connector = McpConnector(name, settings, self._tasks, self.refresh_soon)
+
+    @property
+    def stateful(self) -> bool:
+        return isinstance(self.settings, Server) and self.settings.connection_type == "stateful"
 
     @property
     def state(self) -> Literal["starting", "healthy", "unhealthy"]:
@@ -105,5 +125,6 @@ class Supervisor:
 
     async def _keep_tidy(self) -> None:
         while True:
-            await trio.sleep(min(2, self.settings.idle_timeout_secs / 2))
+            idle_secs = self.settings.idle_timeout_secs if isinstance(self.settings, Server) else math.inf
+            await trio.sleep(min(2, max(0.05, idle_secs / 2)))
             await self.connector.tidy()

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
+import h11
 import trio
 
 from gateway.errors import RpcError
@@ -34,7 +35,7 @@ class Exchange:
         self.response_headers: list[tuple[bytes, bytes]] = []
         self._receive = receive
         self._send = send
-        self._body_read = False
+        self._body_read = self._broken = False
 
     @property
     def bearer_token(self) -> str:
@@ -75,10 +76,18 @@ class Exchange:
 
     async def begin(self, status: int, headers: Headers) -> None:
         headers = [*headers, *self.response_headers]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send_event({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        await self._send_event({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def _send_event(self, event: dict[str, Any]) -> None:
+        # Hypercorn ignores a write to a closed connection, but raises these while it is closing one.
+        if not self._broken:
+            try:
+                await self._send(event)
+            except (trio.BusyResourceError, h11.LocalProtocolError):
+                self._broken = True
 
     async def respond(self, status: int, body: bytes = b"") -> None:
         length = [] if status == 204 else [(b"content-length", b"%d" % len(body))]

@@ -13,6 +13,7 @@ from gateway.service.core import Core
 from gateway.service.keyring import Caller
 from gateway.service.request import Client, Request
 from gateway.service.sessions import ClientSession, session_not_found
+from gateway.service.tripwire import Tripwire
 from gateway.web.exchange import Exchange
 from gateway.web.stream import EventStream
 
@@ -83,6 +84,8 @@ class LegacyConversation:
         if not jsonrpc.is_request(message):
             if session and message.get("method") == "notifications/cancelled":
                 session.cancel(params.get("requestId"))
+            elif session and "method" not in message:
+                session.take_answer(message)
             return None
         request = Request(
             message["id"],
@@ -130,16 +133,16 @@ async def session_stream(
         finally:
             session.open_streams.remove(stream)
             session.last_used = trio.current_time()
-            stream.allowed = False
+            stream.streams = False
             nursery.cancel_scope.cancel()
     await stream.finish()
 
 
-async def until_closing(core: Core, caller: Caller, *events: trio.Event) -> None:
+async def until_closing(core: Core, caller: Caller, *events: trio.Event | Tripwire) -> None:
     """Wait until an idle stream must end: at shutdown, when its key stops working, or on one of `events`."""
     async with trio.open_nursery() as nursery:
 
-        async def end_on(event: trio.Event) -> None:
+        async def end_on(event: trio.Event | Tripwire) -> None:
             await event.wait()
             nursery.cancel_scope.cancel()
 

@@ -5,11 +5,15 @@ from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from gateway.service.core import Core
+from gateway.web.admin.api import build_api
 
 
 def build_site(core: Core) -> QuartTrio:
     site = QuartTrio("gateway", static_folder=None)
     site.config["MAX_CONTENT_LENGTH"] = core.config.limits.max_request_bytes
+
+    site.json.sort_keys = False  # type: ignore[attr-defined]
+    site.register_blueprint(build_api(core))
 
     @site.get("/healthz")
     async def alive() -> ResponseReturnValue:

@@ -6,6 +6,7 @@ import trio
 
 from gateway.protocol import jsonrpc, sse
 from gateway.protocol.jsonrpc import Json
+from gateway.service.tripwire import Tripwire
 from gateway.web.exchange import Exchange
 
 KEEP_ALIVE_SECS = 15
@@ -23,10 +24,10 @@ _HEADERS = [
 class EventStream:
     """The response begins with the first event, so until then it can still be plain JSON of any status."""
 
-    def __init__(self, exchange: Exchange, nursery: trio.Nursery, *, allowed: bool = True) -> None:
+    def __init__(self, exchange: Exchange, nursery: trio.Nursery, *, streams: bool = True) -> None:
         self.begun = False
-        self.gone = trio.Event()
-        self.allowed = allowed
+        self.gone = Tripwire()
+        self.streams = streams
         self._exchange = exchange
         self._nursery = nursery
         self._backlog: deque[bytes] = deque()
@@ -35,10 +36,10 @@ class EventStream:
 
     async def watch(self) -> None:
         """Returns when the client has gone. Meanwhile, comments keep proxies from closing the stream."""
-        while not self.gone.is_set():
+        while not self.gone.tripped:
             with trio.move_on_after(KEEP_ALIVE_SECS):
                 await self._exchange.wait_until_gone()
-                self.gone.set()
+                self.gone.trip()
             if not self._backlog:
                 self.put(sse.COMMENT)
 
@@ -51,8 +52,8 @@ class EventStream:
 
     def put(self, data: bytes) -> None:
         if self._backlog_bytes > MAX_BACKLOG:
-            self.gone.set()
-        if self.gone.is_set() or not self.allowed:
+            self.gone.trip()
+        if self.gone.tripped or not self.streams:
             return
         self._backlog.append(data)
         self._backlog_bytes += len(data)
@@ -65,7 +66,7 @@ class EventStream:
         with trio.CancelScope(shield=True):
             if first:
                 await self._exchange.begin(200, _HEADERS)
-            while self._backlog and not self.gone.is_set():
+            while self._backlog and not self.gone.tripped:
                 data = self._backlog.popleft()
                 await self._exchange.write(data)
                 self._backlog_bytes -= len(data)

@@ -67,7 +67,7 @@ async def _listen(core: Core, request: Request, stream: EventStream) -> Answer:
     tag = {"_meta": {modern.SUBSCRIPTION_ID: request.id}}
     honoured = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
     acknowledgement = {**tag, "notifications": honoured}
-    stream.allowed = True
+    stream.streams = True
     stream.notify(jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement))
     async with trio.open_nursery() as nursery:
         if honoured:
@@ -121,7 +121,7 @@ async def _reply(
     """Answer with plain JSON, unless `work` has something to say first."""
     status, reply = 200, None
     async with trio.open_nursery() as nursery:
-        stream = EventStream(exchange, nursery, allowed=exchange.accepts_events)
+        stream = EventStream(exchange, nursery, streams=exchange.accepts_events)
 
         async def watch() -> None:
             await stream.watch()
@@ -132,11 +132,11 @@ async def _reply(
         status, reply = await work(stream)
         if stream.begun and reply:
             stream.send(reply)
-        stream.allowed = False
+        stream.streams = False
         nursery.cancel_scope.cancel()
     if stream.begun:
         await stream.finish()
-    elif not stream.gone.is_set():
+    elif not stream.gone.tripped:
         await exchange.respond(status if reply else 202, reply or b"")
 
 

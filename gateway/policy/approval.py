@@ -1,0 +1,25 @@
+"""The life of an approval. Nothing leads back to `approved`, so nothing is claimed twice."""
+
+from typing import Literal, get_args
+
+Approver = Literal["console", "user", "chat"]
+State = Literal[
+    "pending", "approved", "claimed", "succeeded", "failed", "unknown", "rejected", "expired", "voided"
+]
+Event = Literal["approve", "reject", "expire", "void", "claim", "succeed", "fail", "lose"]
+
+STATES: tuple[State, ...] = get_args(State)
+OPEN: tuple[State, ...] = ("pending", "approved")
+SPENT: tuple[State, ...] = ("claimed", "succeeded", "failed", "unknown")
+
+# Each event, with the states that it can happen in and the state that it leads to.
+TRANSITIONS: dict[Event, tuple[tuple[State, ...], State]] = {
+    "approve": (("pending",), "approved"),
+    "reject": (OPEN, "rejected"),
+    "expire": (OPEN, "expired"),
+    "void": (OPEN, "voided"),
+    "claim": (("approved",), "claimed"),
+    "succeed": (("claimed",), "succeeded"),
+    "fail": (("claimed",), "failed"),
+    "lose": (("claimed",), "unknown"),
+}

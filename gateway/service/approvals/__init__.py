@@ -1,0 +1,1 @@
+"""Calls that a person approves, and that then run at most once."""

@@ -1,0 +1,172 @@
+"""This process's dealings with the approval rows, and the requests that wait on them."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Concatenate, ParamSpec, TypeVar
+
+import trio
+
+from gateway.errors import CallFailure
+from gateway.policy.approval import OPEN, Approver
+from gateway.protocol.jsonrpc import Json
+from gateway.service.approvals import records, wording
+from gateway.service.keyring import Caller
+from gateway.service.tripwire import Tripwire
+from gateway.service.vetting import Intent
+from gateway.store import approvals
+from gateway.store.approvals import Approval
+from gateway.store.db import Connection, Database
+from gateway.store.sealing import Sealer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_OPEN_PER_KEY = 100
+MAX_ARGUMENT_BYTES = 1024 * 1024
+
+
+@dataclass(eq=False)
+class Hold:
+    """The requests of this process that wait on one approval."""
+
+    holders: int = 0
+    decided: Tripwire = field(default_factory=Tripwire)
+    ended: Tripwire = field(default_factory=Tripwire)
+    reply: Json | None = None
+
+
+class Ledger:
+    def __init__(self, database: Database, sealer: Sealer, process: str) -> None:
+        self.database = database
+        self.sealer = sealer
+        self.process = process
+        self._holds: dict[str, Hold] = {}
+        self._nudged = trio.Event()
+
+    def fingerprint(self, caller: Caller, intent: Intent) -> str:
+        canonical = json.dumps(
+            [caller.id, intent.tool.dotted, intent.arguments], sort_keys=True, ensure_ascii=False
+        )
+        encoded = canonical.encode(errors="backslashreplace")
+        if len(encoded) > MAX_ARGUMENT_BYTES:
+            text = f"A call that needs approval takes at most {MAX_ARGUMENT_BYTES} bytes of arguments."
+            raise CallFailure("invalid_arguments", text)
+        return self.sealer.digest(encoded)
+
+    def binding(self, intent: Intent) -> str:
+        parts = [
+            intent.tool.definition,
+            repr(intent.tool.operation),
+            intent.upstream.address,
+            intent.approver,
+        ]
+        return self.sealer.digest(json.dumps(parts, sort_keys=True).encode())
+
+    def draft(
+        self,
+        caller: Caller,
+        intent: Intent,
+        approver: Approver,
+        session_id: str | None,
+        hold: float,
+        ttl: float,
+    ) -> Approval:
+        now = time.time()
+        return Approval(
+            id=f"apr_{secrets.token_hex(8)}",
+            state="pending",
+            approver=approver,
+            key_id=caller.id,
+            key_name=caller.name,
+            session_id=session_id,
+            tool=intent.tool.dotted,
+            fingerprint=self.fingerprint(caller, intent),
+            binding=self.binding(intent),
+            process=self.process,
+            created_at=now,
+            changed_at=now,
+            expires_at=now + ttl,
+            held_until=now + hold,
+            ttl_secs=ttl,
+        )
+
+    def open_or_join(self, db: Connection, draft: Approval, intent: Intent, lifetime: float) -> Approval:
+        """An earlier approval that concerns this very call, or else the draft, now stored."""
+        now = time.time()
+        twins = approvals.live_twins(db, draft.fingerprint, now)
+        for twin in sorted(twins, key=lambda twin: twin.state in OPEN):
+            if twin.state not in OPEN:
+                return twin
+            if twin.binding != draft.binding:
+                approvals.void(db, twin.id, "the tool has changed", now)
+            elif twin.approver == draft.approver != "user" and twin.session_id == draft.session_id:
+                approvals.hold(db, twin.id, draft.held_until)
+                return twin
+        if approvals.count_open(db, draft.key_id) >= MAX_OPEN_PER_KEY:
+            text = (
+                f"This key already has {MAX_OPEN_PER_KEY} calls waiting for approval. The call did not run."
+            )
+            raise CallFailure("rate_limited", text, retry_after_secs=30)
+        operation, upstream = intent.tool.operation, intent.upstream
+        route = (operation.method, operation.path) if operation else ()
+        target = wording.target(upstream.name, upstream.connector.origin, *route)
+        earlier = approvals.last_sent_twin(db, draft.fingerprint)
+        subject = records.Subject(
+            intent.arguments, target, wording.question(draft.tool, target, intent.arguments, earlier)
+        )
+        draft = replace(draft, expires_at=now + lifetime)
+        approvals.insert(db, draft, subject.seal(self.sealer, draft.id))
+        return draft
+
+    async def subject(self, approval_id: str) -> records.Subject:
+        return await self.database.read(records.subject_of, self.sealer, approval_id)
+
+    async def current(self, approval_id: str) -> Approval:
+        return await self.database.read(records.existing, approval_id)
+
+    async def change(
+        self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs
+    ) -> T:
+        """Write, even for a request that is being cancelled, and let the waiting requests know."""
+        with trio.CancelScope(shield=True):
+            result = await self.database.write(operation, *a, **k)
+        self.nudge()
+        return result
+
+    async def void(self, approval_id: str, reason: str) -> None:
+        await self.change(approvals.void, approval_id, reason, time.time())
+
+    @contextmanager
+    def holding(self, approval_id: str) -> Iterator[Hold]:
+        hold = self._holds.setdefault(approval_id, Hold())
+        hold.holders += 1
+        self.nudge()
+        try:
+            yield hold
+        finally:
+            hold.holders -= 1
+            if not hold.holders:
+                del self._holds[approval_id]
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def wait_for_nudge(self) -> None:
+        await self._nudged.wait()
+        self._nudged = trio.Event()
+
+    async def look(self) -> list[Approval]:
+        """Wake the requests whose approvals have moved on. One read serves them all."""
+        holds = dict(self._holds)
+        unfinished = await self.database.read(approvals.unfinished)
+        states = {approval.id: approval.state for approval in unfinished}
+        for approval_id, hold in holds.items():
+            if states.get(approval_id) != "pending":
+                hold.decided.trip()
+            if approval_id not in states:
+                hold.ended.trip()
+        return unfinished

@@ -1,0 +1,131 @@
+"""Spends an approval: claim it, send once, and record what happened."""
+
+import logging
+import time
+
+import trio
+
+from gateway.errors import CallFailure, RpcError, StateError
+from gateway.policy.approval import OPEN, TRANSITIONS, Event
+from gateway.protocol import jsonrpc, translate
+from gateway.protocol.jsonrpc import Json
+from gateway.service.approvals import wording
+from gateway.service.approvals.ledger import Hold, Ledger
+from gateway.service.dispatch import Dispatcher
+from gateway.service.request import Request
+from gateway.service.vetting import Intent, Vetting
+from gateway.store import approvals
+from gateway.store.approvals import Approval
+
+log = logging.getLogger("gateway")
+
+_LONGEST_WAIT_FOR_TWIN_SECS = 300
+
+
+class _NotClaimed(Exception):
+    pass
+
+
+class Runner:
+    """A "reply" here is a JSON-RPC response without its envelope: it has either a result or an error."""
+
+    def __init__(self, ledger: Ledger, vetting: Vetting, dispatcher: Dispatcher) -> None:
+        self._ledger = ledger
+        self._vetting = vetting
+        self._dispatcher = dispatcher
+        # Outcomes that the state would not take, to be written when it does.
+        self.unrecorded: dict[str, tuple[Event, str | None]] = {}
+
+    async def run(self, request: Request, approval: Approval, arguments: Json, hold: Hold) -> Json:
+        claimed = False
+
+        async def claim() -> None:
+            nonlocal claimed
+            await self._still_valid(request, approval, arguments)  # it may have waited in a queue
+            if not _has_left(request):
+                process, now = self._ledger.process, time.time()
+                claimed = await self._ledger.change(
+                    approvals.claim, approval.id, approval.binding, process, now
+                )
+            if not claimed:
+                raise _NotClaimed
+
+        event: Event = "lose"
+        reply: Json | None = None
+        try:
+            intent = await self._still_valid(request, approval, arguments)
+            result = await self._dispatcher.send(request, intent, claim)
+            event, reply = "fail" if result.get("isError") else "succeed", {"result": result}
+        except _NotClaimed:
+            return await self.outcome(request, approval.id, hold)
+        except CallFailure as failure:
+            if not claimed:
+                # A limit or an outage does not use the approval up.
+                return wording.tagged(translate.failure_result(failure), approval.id, "approved")
+            event = "lose" if failure.code == "outcome_unknown" else "fail"
+            reply = {"result": translate.failure_result(failure)}
+        except RpcError as error:
+            event, reply = "fail", {"error": jsonrpc.error_response(None, error)["error"]}
+        finally:
+            if claimed:
+                if reply and "result" in reply:
+                    reply = {"result": wording.tagged(reply["result"], approval.id, TRANSITIONS[event][1])}
+                hold.reply = reply
+                await self._record(request, approval.id, event, reply)
+        return jsonrpc.result_of(reply)
+
+    async def _still_valid(self, request: Request, approval: Approval, arguments: Json) -> Intent:
+        intent = self._vetting.again(request.caller, approval.tool, arguments)
+        if intent is None or self._ledger.binding(intent) != approval.binding:
+            await self._ledger.void(
+                approval.id, "the tool has changed" if intent else "the call is no longer allowed"
+            )
+            raise _NotClaimed
+        return intent
+
+    async def _record(self, request: Request, approval_id: str, event: Event, reply: Json | None) -> None:
+        """Keep the reply if its caller has gone, also while this was being written."""
+        while True:
+            kept = None
+            if reply and _has_left(request):
+                kept = self._ledger.sealer.seal(jsonrpc.encode(reply), f"approvals/{approval_id}/result")
+            try:
+                await self._ledger.change(approvals.finish, approval_id, event, kept, time.time())
+            except StateError as error:
+                log.error("the outcome of approval %s is not recorded yet: %s", approval_id, error)
+                self.unrecorded[approval_id] = event, kept
+                return
+            if kept or not reply or not _has_left(request):
+                return
+
+    async def outcome(self, request: Request, approval_id: str, hold: Hold) -> Json:
+        """The answer for a request that cannot run this approval's call itself."""
+        reply = await self.untold_outcome(request, approval_id, hold)
+        if reply is not None:
+            return reply
+        approval = await self._ledger.current(approval_id)
+        if hold.reply and approval.approver == "console":
+            return jsonrpc.result_of(hold.reply)  # identical calls that shared the approval share its result
+        return wording.ending(approval, first_telling=False)
+
+    async def untold_outcome(self, request: Request, approval_id: str, hold: Hold) -> Json | None:
+        """Wait for a running call to end, and take its ending if no one has had it yet."""
+        approval = await self._ledger.current(approval_id)
+        if approval.state in OPEN:
+            await self._ledger.change(approvals.expire, time.time())
+            return None
+        with request.client.gone.guard(), trio.move_on_after(_LONGEST_WAIT_FOR_TWIN_SECS):
+            if approval.state == "claimed":
+                await hold.ended.wait()
+        if _has_left(request):
+            return None
+        untold, sealed = await self._ledger.change(approvals.collect, approval_id, time.time())
+        if sealed:
+            kept = self._ledger.sealer.open(sealed, f"approvals/{approval_id}/result")
+            return jsonrpc.result_of(jsonrpc.decode(kept))
+        return wording.ending(await self._ledger.current(approval_id), first_telling=True) if untold else None
+
+
+def _has_left(request: Request) -> bool:
+    cancelled = trio.current_effective_deadline() == float("-inf")
+    return cancelled or request.client.gone.tripped

@@ -1,0 +1,50 @@
+"""Ends the approvals that may no longer run, and wakes the requests that wait for a decision."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import trio
+
+from gateway.errors import StateError
+from gateway.policy.approval import OPEN
+from gateway.service.approvals.ledger import Ledger
+from gateway.service.approvals.running import Runner
+from gateway.store import approvals
+from gateway.store.approvals import Approval
+
+log = logging.getLogger("gateway")
+
+_BUSY_SECS = 0.2
+_QUIET_SECS = 5
+
+
+async def sweep(ledger: Ledger, runner: Runner, objection: Callable[[Approval], str | None]) -> NoReturn:
+    """`objection` says why an open approval of this process must be voided, if it must."""
+    failing = False
+    while True:
+        try:
+            busy, failing = await _sweep_once(ledger, runner, objection), False
+        except StateError as error:
+            if not failing:
+                log.error("approvals cannot be kept up to date: %s", error)
+            busy = failing = True
+        # A decision from a shell or another process comes with no nudge.
+        with trio.move_on_after(_BUSY_SECS if busy else _QUIET_SECS):
+            await ledger.wait_for_nudge()
+
+
+async def _sweep_once(ledger: Ledger, runner: Runner, objection: Callable[[Approval], str | None]) -> bool:
+    unfinished, now = await ledger.look(), time.time()
+    for approval_id, (event, kept) in list(runner.unrecorded.items()):
+        await ledger.change(approvals.finish, approval_id, event, kept, now)
+        del runner.unrecorded[approval_id]
+    still_open = [approval for approval in unfinished if approval.state in OPEN]
+    overdue = any(approval.expires_at <= now for approval in still_open)
+    if overdue or await ledger.database.read(approvals.has_untold_past_its_time, now):
+        await ledger.change(approvals.expire, now)
+    for approval in still_open:
+        if approval.process == ledger.process and (reason := objection(approval)):
+            await ledger.void(approval.id, reason)
+    return bool(unfinished)

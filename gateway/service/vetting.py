@@ -1,0 +1,65 @@
+"""From a name and arguments to a call that this key may make. Nothing here is sent anywhere."""
+
+from dataclasses import dataclass
+
+from gateway.errors import CallFailure, RpcError
+from gateway.policy.approval import Approver
+from gateway.protocol import jsonrpc
+from gateway.protocol.jsonrpc import Json
+from gateway.service.fleet import Fleet
+from gateway.service.keyring import Caller, Keyring
+from gateway.tools.catalog import Offer
+from gateway.tools.definitions import Tool
+from gateway.tools.rest_request import build_request
+from gateway.tools.validation import check_arguments
+from gateway.upstream.supervisor import Supervisor
+
+
+@dataclass(slots=True)
+class Intent:
+    tool: Tool
+    arguments: Json  # under the upstream's names
+    upstream: Supervisor
+    approver: Approver | None
+
+
+class Vetting:
+    def __init__(self, fleet: Fleet, keyring: Keyring) -> None:
+        self._fleet = fleet
+        self._keyring = keyring
+
+    async def find(self, caller: Caller, name: str) -> Offer:
+        """A denied tool answers exactly like one that does not exist."""
+        while True:
+            view = self._fleet.view(self._keyring.refreshed(caller))
+            if offer := view.find(name):
+                return offer
+            server = view.unlisted_server_for(name)
+            if server is None:
+                raise unknown_tool(name)
+            upstream = self._fleet.upstreams[server]
+            if upstream.settled.is_set():
+                text = f"The server {server} {upstream.problem}. The call did not run; try again later."
+                raise CallFailure("unavailable", text)
+            await upstream.settled.wait()
+
+    def vet(self, tool: Tool, arguments: Json) -> Intent:
+        if tool.operation is not None:
+            check_arguments(tool, arguments, must_compile=True)
+            if tool.approver:
+                build_request(tool.operation, arguments)  # no one is asked about a call that cannot be made
+        elif tool.approver:
+            check_arguments(tool, arguments, must_compile=False)
+        return Intent(tool, arguments, self._fleet.upstreams[tool.server], tool.approver)
+
+    def again(self, caller: Caller, dotted_name: str, arguments: Json) -> Intent | None:
+        """The same call as it would be judged now; None if it is no longer allowed."""
+        offer = self._fleet.catalog.view(self._keyring.refreshed(caller).group).find(dotted_name)
+        try:
+            return self.vet(offer.tool, arguments) if offer else None
+        except CallFailure:
+            return None
+
+
+def unknown_tool(name: str) -> RpcError:
+    return RpcError(jsonrpc.INVALID_PARAMS, f"Unknown tool: {name[:300]}")

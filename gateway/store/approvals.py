@@ -1,0 +1,167 @@
+"""Approval rows. Every change of state is one conditional UPDATE, drawn from the policy's table."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, dataclass, fields
+from typing import Any
+
+from gateway.policy.approval import OPEN, SPENT, TRANSITIONS, Approver, Event, State
+from gateway.store.db import Connection
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    state: State
+    approver: Approver
+    key_id: str
+    key_name: str
+    session_id: str | None
+    tool: str
+    fingerprint: str
+    binding: str
+    process: str
+    created_at: float
+    changed_at: float
+    expires_at: float
+    held_until: float
+    ttl_secs: float
+    decided_by: str | None = None
+    reason: str | None = None
+    untold: int = 0
+
+
+_COLUMNS = ", ".join(field.name for field in fields(Approval))
+
+
+def _among(values: Collection[object]) -> str:
+    return f"IN ({', '.join('?' * len(values))})"
+
+
+def _select(db: Connection, condition: str, *values: Any) -> list[Approval]:
+    return [
+        Approval(*row) for row in db.execute(f"SELECT {_COLUMNS} FROM approvals WHERE {condition}", values)
+    ]
+
+
+def _apply(
+    db: Connection, event: Event, now: float, condition: str, values: Sequence[Any], **also: Any
+) -> int:
+    sources, target = TRANSITIONS[event]
+    changes = {"state": target, "changed_at": now, **also}
+    return db.execute(
+        f"UPDATE approvals SET {', '.join(f'{column} = ?' for column in changes)}"
+        f" WHERE state {_among(sources)} AND {condition}",
+        (*changes.values(), *sources, *values),
+    ).rowcount
+
+
+def get(db: Connection, approval_id: str) -> Approval | None:
+    return next(iter(_select(db, "id = ?", approval_id)), None)
+
+
+def sealed_call(db: Connection, approval_id: str) -> str:
+    return str(db.execute("SELECT sealed FROM approvals WHERE id = ?", (approval_id,)).fetchone()[0])
+
+
+def newest(db: Connection, states: Collection[str], limit: int, before: float) -> list[Approval]:
+    condition = f"state {_among(states)} AND created_at < ? ORDER BY created_at DESC LIMIT ?"
+    return _select(db, condition, *states, before, limit)
+
+
+def unfinished(db: Connection) -> list[Approval]:
+    return _select(db, f"state {_among(OPEN)} OR state = 'claimed'", *OPEN)
+
+
+def count_open(db: Connection, key_id: str) -> int:
+    query = f"SELECT COUNT(*) FROM approvals WHERE state {_among(OPEN)} AND key_id = ?"
+    return int(db.execute(query, (*OPEN, key_id)).fetchone()[0])
+
+
+def live_twins(db: Connection, fingerprint: str, now: float) -> list[Approval]:
+    """Approvals of the same call that are open or running, or whose end the caller has yet to learn."""
+    live = f"state = 'claimed' OR ((untold = 1 OR state {_among(OPEN)}) AND expires_at > ?)"
+    return _select(db, f"fingerprint = ? AND ({live}) ORDER BY created_at", fingerprint, *OPEN, now)
+
+
+def last_sent_twin(db: Connection, fingerprint: str) -> Approval | None:
+    condition = f"fingerprint = ? AND state {_among(SPENT)} ORDER BY created_at DESC LIMIT 1"
+    return next(iter(_select(db, condition, fingerprint, *SPENT)), None)
+
+
+def insert(db: Connection, approval: Approval, sealed: str) -> None:
+    values = (*astuple(approval), sealed)
+    db.execute(f"INSERT INTO approvals ({_COLUMNS}, sealed) VALUES ({', '.join('?' * len(values))})", values)
+
+
+def hold(db: Connection, approval_id: str, until: float) -> None:
+    db.execute("UPDATE approvals SET held_until = ? WHERE id = ?", (until, approval_id))
+
+
+def decide(db: Connection, approval_id: str, approve: bool, by: str, now: float) -> bool:
+    approval = get(db, approval_id)
+    if approval is None:
+        return False
+    # An elicited answer is used at once, so it gets no new lease of life.
+    expires_at = approval.expires_at if approval.approver == "user" else now + approval.ttl_secs
+    untold = int(approval.approver == "console" and not approve)
+    also = {"decided_by": by, "expires_at": expires_at, "untold": untold}
+    event: Event = "approve" if approve else "reject"
+    return bool(_apply(db, event, now, "id = ? AND expires_at > ?", (approval_id, now), **also))
+
+
+def claim(db: Connection, approval_id: str, binding: str, process: str, now: float) -> bool:
+    """True for at most one caller, ever."""
+    condition = (
+        "id = ? AND binding = ? AND expires_at > ? AND key_id NOT IN (SELECT digest FROM revoked_keys)"
+    )
+    return bool(_apply(db, "claim", now, condition, (approval_id, binding, now), process=process))
+
+
+def finish(db: Connection, approval_id: str, event: Event, undelivered: str | None, now: float) -> None:
+    _apply(db, event, now, "id = ?", (approval_id,))
+    if undelivered is not None:
+        db.execute(
+            "UPDATE approvals SET untold = 1, sealed_result = ?, expires_at = ? + ttl_secs WHERE id = ?",
+            (undelivered, now, approval_id),
+        )
+
+
+def collect(db: Connection, approval_id: str, now: float) -> tuple[bool, str | None]:
+    """Whether the ending was still untold, and the result kept for it. Only one caller gets either."""
+    condition = "id = ? AND untold = 1 AND expires_at > ?"
+    row = db.execute(f"SELECT sealed_result FROM approvals WHERE {condition}", (approval_id, now)).fetchone()
+    told = db.execute(
+        f"UPDATE approvals SET untold = 0, sealed_result = NULL WHERE {condition}", (approval_id, now)
+    )
+    return (True, row[0]) if told.rowcount else (False, None)
+
+
+def void(db: Connection, approval_id: str, reason: str, now: float) -> None:
+    _apply(db, "void", now, "id = ?", (approval_id,), reason=reason)
+
+
+def void_for_key(db: Connection, key_id: str, now: float) -> None:
+    _apply(db, "void", now, "key_id = ?", (key_id,), reason="its key no longer works")
+
+
+def expire(db: Connection, now: float) -> None:
+    _apply(db, "expire", now, "expires_at <= ?", (now,))
+    db.execute(
+        "UPDATE approvals SET untold = 0, sealed_result = NULL WHERE untold = 1 AND expires_at <= ?", (now,)
+    )
+
+
+def has_untold_past_its_time(db: Connection, now: float) -> bool:
+    return bool(db.execute("SELECT 1 FROM approvals WHERE untold = 1 AND expires_at <= ?", (now,)).fetchone())
+
+
+def void_for_process(db: Connection, process: str, now: float) -> None:
+    _apply(db, "void", now, "process = ?", (process,), reason="the gateway stopped")
+
+
+def close_after(db: Connection, process: str, now: float) -> None:
+    """Settle what a process left behind: nothing that it had open will run, and no one saw its writes end."""
+    void_for_process(db, process, now)
+    for approval in _select(db, "state = 'claimed' AND process = ?", process):
+        also = {"untold": 1, "expires_at": now + approval.ttl_secs, "reason": "the gateway stopped meanwhile"}
+        _apply(db, "lose", now, "id = ?", (approval.id,), **also)

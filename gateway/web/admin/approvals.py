@@ -1,0 +1,30 @@
+from quart import Blueprint, request
+
+from gateway.errors import UsageError
+from gateway.policy.approval import STATES
+from gateway.protocol.jsonrpc import Json
+from gateway.service.approvals import records
+from gateway.service.core import Core
+from gateway.web.admin.common import MAX_PAGE, page_size
+
+
+def add_routes(api: Blueprint, core: Core) -> None:
+    ledger = core.ledger
+
+    @api.get("/approvals")
+    async def list_approvals() -> Json:
+        states = request.args["state"].split(",") if request.args.get("state") else STATES
+        if not set(states) <= set(STATES):
+            raise UsageError(f"state must be one or more of {', '.join(STATES)}")
+        limit, cursor = page_size(MAX_PAGE), request.args.get("cursor")
+        items = await ledger.database.read(records.newest, ledger.sealer, states, limit, cursor)
+        return {"items": items, "next_cursor": items[-1]["id"] if len(items) == limit else None}
+
+    @api.get("/approvals/<approval_id>")
+    async def read_approval(approval_id: str) -> Json:
+        return await ledger.database.read(records.describe, ledger.sealer, await ledger.current(approval_id))
+
+    @api.post("/approvals/<approval_id>/<any(approve, reject):verdict>")
+    async def decide_approval(approval_id: str, verdict: str) -> Json:
+        decided = await ledger.change(records.decide, approval_id, verdict == "approve", "console")
+        return await ledger.database.read(records.describe, ledger.sealer, decided)

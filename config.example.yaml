@@ -12,6 +12,11 @@ limits:
   max_json_depth: 100
   drain_secs: 30                  # how long running calls get at shutdown
 
+approvals:
+  wait_secs: 30                   # how long a call is held for an administrator
+  ttl_secs: 600
+  fallback: console               # or chat; for clients that cannot ask their user
+
 servers:
   github:                         # its tools are listed as github.TOOL
     description: Company GitHub
@@ -21,8 +26,12 @@ servers:
       X-Team: platform
     tags: [internal]
     timeout_secs: 50
+    max_concurrency: 8            # for each access key; the default is no limit
+    rate_limit: {requests_per_second: 20}
+    circuit_breaker: {failures: 5, cooldown_secs: 30}
     tools:                        # by the upstream's own names; * and ? are wildcards
       "admin_*": {enabled: false}
+      "merge_*": {approval: required, approver: console}
       search_code:
         description: Search the code of every company repository.
 
@@ -33,6 +42,23 @@ servers:
     connection_type: stateful     # the default is stateless
     idle_timeout_secs: 300
     tags: [sandbox]
+
+  tickets:                        # a REST API with no OpenAPI document; see docs/rest.md
+    endpoint: https://tickets.example.com/api
+    connection_type: rest_bridge
+    extra_config:
+      operations:
+        - {operation_id: get_ticket, description: Read one ticket., method: GET, path: "/tickets/{id}"}
+
+# `openapi inspect DOCUMENT --policy` prints an entry like this one.
+# apis:
+#   weather:
+#     enabled: true
+#     document: weather.openapi.yaml
+#     base_url: https://weather.example.com/v1
+#     operations:
+#       getWeather: {enabled: true, read_only: true}
+#       createAlert: {enabled: true, read_only: false, approval: required}
 
 key_groups:
   developers:

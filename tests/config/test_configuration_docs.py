@@ -16,13 +16,22 @@ HEADINGS = {
     model.Limits: "Limits",
     model.Server: "Servers",
     model.ToolOverride: "Tool overrides",
+    model.Approvals: "Approvals",
+    model.Api: "APIs",
+    model.OperationPolicy: "Operations",
+    model.RateLimit: "Rate limit",
+    model.CircuitBreaker: "Circuit breaker",
+    model.HealthCheck: "Health check",
     model.KeyGroup: "Key groups",
     model.ToolAcl: "Tool ACL",
     model.AccessKey: "Access keys",
 }
 
 
-@pytest.mark.parametrize("section", [s for s in model.Section.__subclasses__() if s is not model.Address])
+SECTIONS = [*model.Section.__subclasses__(), *model.Upstream.__subclasses__()]
+
+
+@pytest.mark.parametrize("section", [s for s in SECTIONS if s not in (model.Address, model.Upstream)])
 def test_every_field_is_documented_with_its_default(section):
     text = PAGE.split(f"\n## {HEADINGS[section]}\n")[1].split("\n## ")[0]
     rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", text, re.MULTILINE))

@@ -17,6 +17,7 @@ SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas")
 IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
 
 _MAX_VARIANTS = 32
+_MAX_PARTS = 2000
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Dialect:
             part = waiting.pop()
             if isinstance(part, dict) and id(part) not in found:
                 found[id(part)] = part
+                if len(found) > _MAX_PARTS:
+                    raise Unsupported(f"a schema is composed of more than {_MAX_PARTS:,} others")
                 for keyword in keywords:
                     waiting += member(part, keyword, list)
                 # An unreadable reference is refused when it is followed, if it ever is.

@@ -52,9 +52,7 @@ def plain_keywords(raw: Json) -> Json:
                 schema[key] = [_as_declared(choice, raw) for choice in value]
         elif key == "required" and isinstance(value, list):
             schema[key] = list(dict.fromkeys(map(_as_text, value)))
-        elif key == "dependentRequired":
-            schema[key] = value
-        elif key == "examples" and isinstance(value, list) and _is_json(value):
+        elif key == "dependentRequired" or (key == "examples" and type(value) is list and _is_json(value)):
             schema[key] = value
         elif key == "example" and _is_json(value):
             schema.setdefault("examples", [_as_declared(value, raw)])

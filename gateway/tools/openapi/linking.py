@@ -174,8 +174,8 @@ class _Writer:
                 written[key] = {name: self._schema(child, *below) for name, child in value.items()}
             elif not (terse and key in ("title", "description", "examples")):
                 written[key] = value
-        if written.keys() - set(ANNOTATIONS) == {"allOf"} and len(written["allOf"]) == 1:
-            if isinstance(only := written["allOf"][0], dict):
+        match written.get("allOf"):
+            case [dict(only)] if written.keys() <= {"allOf", *ANNOTATIONS}:
                 del written["allOf"]
                 return only | written
         return written

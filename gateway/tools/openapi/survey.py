@@ -33,9 +33,12 @@ def survey(root: Json) -> list[Finding]:
 
 
 def _judge(dialect: Dialect, entry: Entry) -> Finding:
-    """Grants each opt-in that the operation asks for, until it compiles or asks for something else."""
+    try:
+        compile_operation(dialect, entry, EVERY_OPT_IN)
+    except Unsupported as error:
+        return Finding(entry, str(error))
     needs: set[OptIn] = set()
-    while True:
+    while True:  # grants each opt-in as the operation asks for it
         try:
             compile_operation(dialect, entry, Boundary(frozenset(needs)))
             return Finding(entry, None, tuple(sorted(needs)))

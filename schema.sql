@@ -66,3 +66,29 @@ CREATE TABLE approvals (
 CREATE INDEX approvals_by_call ON approvals (fingerprint, created_at);
 CREATE INDEX approvals_by_state ON approvals (state, created_at);
 CREATE INDEX approvals_untold ON approvals (expires_at) WHERE untold = 1;
+
+-- The audit log. "sealed" holds the arguments and the result, where the config asks for them.
+CREATE TABLE calls (
+    id            INTEGER PRIMARY KEY,
+    at            DOUBLE PRECISION NOT NULL,
+    request_id    TEXT NOT NULL,
+    key_name      TEXT NOT NULL,
+    server        TEXT NOT NULL,
+    tool          TEXT NOT NULL,
+    outcome       TEXT NOT NULL,
+    duration_ms   DOUBLE PRECISION NOT NULL,
+    request_bytes BIGINT NOT NULL,
+    result_bytes  BIGINT NOT NULL,
+    approval_id   TEXT,
+    sealed        TEXT
+);
+CREATE INDEX calls_by_time ON calls (at);
+
+CREATE TABLE breaker_history (
+    id     INTEGER PRIMARY KEY,
+    at     DOUBLE PRECISION NOT NULL,
+    server TEXT NOT NULL,
+    state  TEXT NOT NULL,
+    reason TEXT NOT NULL
+);
+CREATE INDEX breaker_history_by_server ON breaker_history (server, id);

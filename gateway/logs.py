@@ -1,7 +1,13 @@
 """The log on standard error. Text from clients and upstreams cannot start a line or move the cursor."""
 
+import json
 import logging
 import sys
+from contextvars import ContextVar
+
+from gateway.timestamps import iso
+
+request_id: ContextVar[str] = ContextVar("request_id", default="")
 
 
 def printable(text: str) -> str:
@@ -11,11 +17,22 @@ def printable(text: str) -> str:
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        return f"{time} {record.levelname:<7} {printable(record.message)}"
+        request = f" [{request_id.get()}]" if request_id.get() else ""
+        return f"{time} {record.levelname:<7}{request} {printable(record.message)}"
 
 
-def configure() -> None:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"at": iso(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        if request_id.get():
+            entry["request_id"] = request_id.get()
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def configure(style: str = "text", level: str = "info") -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_TextFormatter())
+    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("gateway").setLevel(logging.INFO)
+    logging.getLogger("gateway").setLevel(level.upper())

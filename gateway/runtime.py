@@ -1,6 +1,5 @@
-"""The wiring: builds the objects, opens the nursery tree, and shuts it down in order."""
+"""A gateway's lifetime, from top to bottom: start, the nursery tree, and an orderly shutdown."""
 
-import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -10,25 +9,17 @@ from functools import partial
 import trio
 
 from gateway.config.load import LoadedConfig
+from gateway.config.model import Address
 from gateway.errors import StateError
-from gateway.service import keyring, upkeep
-from gateway.service.approvals.desk import ApprovalDesk
-from gateway.service.approvals.ledger import Ledger
-from gateway.service.approvals.running import Runner
+from gateway.service import upkeep
 from gateway.service.approvals.sweeper import sweep
-from gateway.service.calls import Calls
 from gateway.service.core import Core
-from gateway.service.dispatch import Dispatcher
-from gateway.service.fleet import Fleet
-from gateway.service.methods import Methods
-from gateway.service.sessions import Sessions
-from gateway.service.vetting import Vetting
-from gateway.store import approvals, keys, revisions, sealing
+from gateway.service.metrics import Metrics
+from gateway.service.reload import Accepted, Configurator
+from gateway.store import approvals, sealing
 from gateway.store.db import Connection, Database
-from gateway.tools.rest_tools import compile_rest
-from gateway.upstream.connector import Owner
 from gateway.web.app import App
-from gateway.web.server import WebServer
+from gateway.web.server import WebServer, check_tls
 
 _LAST_WORDS_SECS = 1  # for the answers to calls that shutdown cut off
 
@@ -44,52 +35,50 @@ class Running:
 async def serve(
     loaded: LoadedConfig,
     environ: Mapping[str, str],
+    listen: Address | None = None,
+    on_reload: Callable[[Accepted], None] = lambda _: None,
     task_status: trio.TaskStatus[Running] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Runs until `Running.stop`. Raises OperatorError if it cannot start."""
-    config, rest = loaded.config, compile_rest(loaded)
-    server = WebServer(config.tls)
+    config, metrics = loaded.config, Metrics()
+    server = WebServer(config.tls, config.limits, metrics)
     with closing(server):
-        url = await server.bind(config.listen)
+        url = await server.bind(listen or config.listen)
         with Database(config.state) as database:
             sealer = database.transact(sealing.open_sealer, config.state, environ)
-            ring, fleet, dispatcher = keyring.Keyring(), Fleet(config, rest), Dispatcher()
-            ring.admin_digest, new_admin_token = database.transact(_accept, sealer, loaded)
-            ring.load(database.query(keys.all_keys))
-            vetting, ledger = Vetting(fleet, ring), Ledger(database, sealer, secrets.token_hex(8))
-            runner = Runner(ledger, vetting, dispatcher)
-            desk = ApprovalDesk(ledger, runner, lambda: core.config.approvals)
-            sessions = Sessions(
-                config.limits, lambda ended: fleet.release(Owner(ended.key_id, ended.id).__eq__)
-            )
-            methods = Methods(fleet, ring, Calls(fleet, vetting, desk, dispatcher))
-            core: Core = Core(config, ring, sessions, fleet, methods, ledger)
+            configurator = Configurator(loaded, environ, database, sealer, metrics, check_tls)
+            database.transact(_settle_after_earlier_processes)
+            core, first = Core(configurator, database, sealer, metrics), configurator.current
+
+            def apply(accepted: Accepted) -> None:
+                core.apply(accepted)
+                server.reconfigure(accepted.config.tls, accepted.config.limits)
+                on_reload(accepted)
 
             def stop() -> None:
-                core.draining.set()
-                desk.closed = True
-                ledger.nudge()
-                dispatcher.cut_off_after(core.config.limits.drain_secs)
-                server.stop()
+                core.begin_draining()
+                server.stop(core.config.limits.drain_secs + _LAST_WORDS_SECS)
 
-            async with trio.open_nursery() as upstreams:
-                await upstreams.start(fleet.run)
-                async with trio.open_nursery() as services:
-                    services.start_soon(upkeep.follow_state, core, database)
-                    services.start_soon(sweep, ledger, runner, partial(upkeep.objection, core))
-                    app = App(core)
-                    task_status.started(Running(url, core, new_admin_token, stop))
-                    await server.serve(app, lambda: core.config.limits.drain_secs + _LAST_WORDS_SECS)
-                    services.cancel_scope.cancel()
-                fleet.stop()
+            configurator.on_change = apply
+            async with trio.open_nursery() as recording:
+                recording.start_soon(core.audit.run)
+                async with trio.open_nursery() as upstreams:
+                    await upstreams.start(core.fleet.run, first.config, first.rest)
+                    async with trio.open_nursery() as services:
+                        services.start_soon(configurator.watch)
+                        services.start_soon(upkeep.follow_state, core)
+                        services.start_soon(sweep, core.ledger, core.runner, partial(upkeep.objection, core))
+                        app = App(core, listen or config.listen)
+                        task_status.started(Running(url, core, first.new_admin_token, stop))
+                        await server.serve(app)
+                        services.cancel_scope.cancel()
+                    await configurator.close()
+                    core.fleet.stop()
+                recording.cancel_scope.cancel()
             with suppress(StateError):  # the next start does the same
-                database.transact(approvals.close_after, ledger.process, time.time())
+                database.transact(approvals.close_after, core.ledger.process, time.time())
 
 
-def _accept(db: Connection, sealer: sealing.Sealer, loaded: LoadedConfig) -> tuple[str, str | None]:
-    config = loaded.config
-    keys.mirror_file(db, keyring.keys_of_file(config), config.key_groups)
-    revisions.record(db, sealer, {"file": loaded.document}, "file", time.time())
+def _settle_after_earlier_processes(db: Connection) -> None:
     for process in {approval.process for approval in approvals.unfinished(db)}:
         approvals.close_after(db, process, time.time())
-    return keyring.settle_admin_token(db, config)

@@ -45,13 +45,15 @@ def list_approvals(states: tuple[str, ...], config_file: ConfigFile, as_json: bo
 
     with _open_state(config_file) as database:
         sealer = database.transact(open_sealer, database.path, os.environ)
-        rows = database.query(
+        rows, more = database.query(
             records.newest, sealer, STATES if "all" in states else states or OPEN, _MOST_SHOWN
         )
     if not as_json:
         rows = [{**row, "arguments": wording.as_data(row["arguments"])} for row in rows]
-    columns = ("id", "state", "approver", "key", "tool", "arguments")
+    columns = ("id", "state", "approver", "key", "tool", "target", "warning", "arguments")
     output.listing(rows, columns, as_json=as_json, empty="There are no such approvals.")
+    if more:
+        click.echo("Older approvals are left out; the admin API pages through them.", err=True)
 
 
 def _decide(config_file: ConfigFile, approval_id: str, *, approve: bool) -> None:

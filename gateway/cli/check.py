@@ -52,19 +52,22 @@ def _check_surroundings(config: "Config") -> None:
 
 
 async def _connect(config: "Config", rest: "dict[str, RestApi]") -> bool:
-    import logging
-
     import trio
 
     from gateway import logs
     from gateway.service.fleet import Fleet, describe
 
-    logs.configure()
-    logging.getLogger("gateway").setLevel(logging.WARNING)
-    fleet = Fleet(config, rest)
+    logs.configure(level="warning")
+    fleet = Fleet()
     async with trio.open_nursery() as nursery:
-        await nursery.start(fleet.run)
-        await fleet.ready.wait()
+        await nursery.start(fleet.run, config, rest)
+        for upstream in fleet.upstreams.values():
+            upstream.wake()
+        for upstream in fleet.upstreams.values():
+            await upstream.settled.wait()
+        async with trio.open_nursery() as checks:
+            for upstream in fleet.upstreams.values():
+                checks.start_soon(upstream.health.check_now)
         for name in config.upstreams:
             click.echo(
                 printable(

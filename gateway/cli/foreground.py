@@ -6,7 +6,6 @@ import resource
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import trio
 
@@ -14,6 +13,7 @@ from gateway import logs, runtime
 from gateway.cli.output import fact
 from gateway.config.load import LoadedConfig
 from gateway.config.model import Address
+from gateway.service.reload import Accepted
 
 log = logging.getLogger("gateway")
 
@@ -21,19 +21,17 @@ log = logging.getLogger("gateway")
 async def run(
     loaded: LoadedConfig, listen: Address | None, welcome: Callable[[runtime.Running], None] | None = None
 ) -> None:
-    logs.configure()
+    logs.configure(loaded.config.log.format, loaded.config.log.level)
     _allow_many_connections()
-    if listen:
-        loaded = replace(loaded, config=loaded.config.model_copy(update={"listen": listen}))
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with trio.open_nursery() as watchers:
             async with trio.open_nursery() as nursery:
-                running = await nursery.start(runtime.serve, loaded, os.environ)
+                running = await nursery.start(runtime.serve, loaded, os.environ, listen, _reloaded)
 
                 async def obey_signals() -> None:
                     async for number in signals:
                         if number == signal.SIGHUP:
-                            log.warning("a restart is needed to apply changes to the config")
+                            watchers.start_soon(running.core.configurator.reload)
                         elif running.core.draining.is_set():
                             nursery.cancel_scope.cancel()
                         else:
@@ -47,13 +45,24 @@ async def run(
             watchers.cancel_scope.cancel()
 
 
+def _reloaded(accepted: Accepted) -> None:
+    logs.configure(accepted.config.log.format, accepted.config.log.level)
+    _show_admin_token(accepted.new_admin_token)
+
+
+def _show_admin_token(token: str | None) -> None:
+    if token:
+        fact("Admin token", f"{token}   (shown only this once)")
+
+
 def _introduce(running: runtime.Running) -> None:
     fact("MCP endpoint", f"{running.url}/mcp")
-    if running.new_admin_token:
-        fact("Admin token", f"{running.new_admin_token}   (shown only this once)")
+    _show_admin_token(running.new_admin_token)
     for name, server in running.core.config.upstreams.items():
         if not server.enabled:
             log.info("server %s: disabled", name)
+        elif running.core.fleet.upstreams[name].deferred:
+            log.info("server %s: deferred until a key needs it", name)
 
 
 def _allow_many_connections() -> None:

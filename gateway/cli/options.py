@@ -29,7 +29,7 @@ class ConfigFile:
         from gateway.config import load
 
         return (
-            load.empty_config(self.path.parent)
+            load.empty_config(self.path.parent, os.environ)
             if self.absent_by_default
             else load.load_config(self.path, os.environ)
         )
@@ -39,7 +39,7 @@ class ConfigFile:
         from gateway.config import load
 
         if self.absent_by_default:
-            return load.Outline(self.load().config.state, frozenset(), {})
+            return load.Outline(load.empty_config(self.path.parent).config.state, frozenset(), {})
         return load.load_outline(self.path, os.environ)
 
 

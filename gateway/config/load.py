@@ -40,6 +40,11 @@ class LoadedConfig:
     # Gives a problem found later the file and line of its field.
     locate: Locate = field(default=_without_line, repr=False, compare=False)
 
+    @property
+    def watched_path(self) -> Path:
+        """The file, or where one would be looked for if the gateway started without."""
+        return self.path or self.config.state.with_name("gateway.yaml")
+
 
 @dataclass(frozen=True)
 class OutlinedKey:

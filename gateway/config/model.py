@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 from pydantic import (
     AliasChoices,
@@ -23,12 +23,12 @@ from gateway.config import values
 from gateway.config.globs import globs_overlap
 from gateway.config.values import Invalid
 from gateway.policy.acl import glob_matches
+from gateway.policy.approval import Approver, strictest
 
 KIB = 1024
 MIB = 1024 * KIB
 MAX_SCHEMA_BYTES = 64 * KIB
 
-Approver = Literal["console", "user", "chat"]  # strictest first
 OptIn = Literal["form_bodies", "header_parameters", "recursive_schemas"]
 Conflicts = Iterator[tuple[tuple[str, ...], Invalid]]
 
@@ -95,6 +95,8 @@ class Limits(Section):
     max_json_depth: values.Count = Field(default=100, le=500)
     max_sessions: values.Count = 10_000
     max_sessions_per_key: values.Count = 5_000
+    max_calls_per_key: values.Count = 1_000
+    max_connections: values.Count = 20_000
     session_idle_secs: values.Seconds = 3600
     drain_secs: values.Seconds = 30
 
@@ -103,6 +105,17 @@ class Approvals(Section):
     wait_secs: values.SecondsOrZero = 30
     ttl_secs: values.Seconds = 600
     fallback: Literal["console", "chat"] = "console"
+
+
+class Audit(Section):
+    retention_days: values.Seconds = 30
+    arguments: bool = False
+    results: bool = False
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
 
 
 class RateLimit(Section):
@@ -132,11 +145,6 @@ class ToolOverride(Section):
     description: str | None = None
     approval: Literal["required"] | None = None
     approver: Approver | None = None
-
-
-def strictest(approvers: Iterable[Approver | None]) -> Approver | None:
-    given = set(approvers)
-    return next((approver for approver in get_args(Approver) if approver in given), None)
 
 
 def _idle_approver(fix: str) -> Invalid:
@@ -335,10 +343,13 @@ class Config(Section):
     tls: Tls | None = None
     state: values.LocalPath = Field(default=Path("gateway.db"), validate_default=True)
     admin_token: values.Token | None = None
+    metrics_token: values.Token | None = None
     allowed_origins: tuple[values.Origin, ...] = ()
     allowed_hosts: tuple[values.HostName, ...] = ()
     limits: Limits = Limits()
     approvals: Approvals = Approvals()
+    audit: Audit = Audit()
+    log: Log = Log()
     servers: dict[values.ServerName, Server] = {}
     apis: dict[values.ServerName, Api] = {}
     openapi_config: values.InputFile | None = None
@@ -368,6 +379,12 @@ class Config(Section):
                 yield ("apis", name), Invalid("a server has the same name", "rename one of them")
         groups = [str(name) for name in _entries(given.get("key_groups"))]
         owners = {_digest_of(given.get("admin_token")): "admin_token"}
+        if given.get("metrics_token") and _digest_of(given["metrics_token"]) in owners.keys() - {None}:
+            yield (
+                ("metrics_token",),
+                Invalid("has the same secret as admin_token", "give each its own secret"),
+            )
+        owners.setdefault(_digest_of(given.get("metrics_token")), "metrics_token")
         for name, raw in _entries(given.get("access_keys")).items():
             key = _entries(raw)
             group, sha256 = key.get("group"), key.get("key_sha256")

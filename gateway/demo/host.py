@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import trio
 
-from gateway.config.model import MIB, Address
+from gateway.config.model import MIB, Address, Limits
 from gateway.demo import mcp_server
 from gateway.demo.rest_api import Helpdesk
 from gateway.protocol import jsonrpc
+from gateway.service.metrics import Metrics
 from gateway.web.exchange import ClientGone, Exchange, Receive, Scope, Send
 from gateway.web.server import WebServer
 
@@ -28,6 +29,6 @@ async def serve(task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED) ->
                 status, answer = 400, {"error": "The body is not JSON"}
             await exchange.respond(status, jsonrpc.encode(answer))
 
-    server = WebServer(None)
+    server = WebServer(None, Limits(), Metrics())
     task_status.started(await server.bind(Address(host="127.0.0.1", port=0)))
-    await server.serve(app, lambda: 0)
+    await server.serve(app)

@@ -1,8 +1,9 @@
 """The life of an approval. Nothing leads back to `approved`, so nothing is claimed twice."""
 
+from collections.abc import Iterable
 from typing import Literal, get_args
 
-Approver = Literal["console", "user", "chat"]
+Approver = Literal["console", "user", "chat"]  # strictest first
 State = Literal[
     "pending", "approved", "claimed", "succeeded", "failed", "unknown", "rejected", "expired", "voided"
 ]
@@ -23,3 +24,8 @@ TRANSITIONS: dict[Event, tuple[tuple[State, ...], State]] = {
     "fail": (("claimed",), "failed"),
     "lose": (("claimed",), "unknown"),
 }
+
+
+def strictest(approvers: Iterable[Approver | None]) -> Approver | None:
+    given = set(approvers)
+    return next((approver for approver in get_args(Approver) if approver in given), None)

@@ -1,42 +1,99 @@
 """The one path of every tool call, whatever its transport, revision or kind of upstream."""
 
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from gateway.config.model import Limits
 from gateway.errors import CallFailure, RpcError
-from gateway.protocol import jsonrpc, mirrored, translate
+from gateway.protocol import jsonrpc, mirrored, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.service.approvals.desk import ApprovalDesk
+from gateway.service.audit import AuditLog, Trail
 from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
 from gateway.service.request import Request
-from gateway.service.vetting import Vetting
+from gateway.service.vetting import UnknownTool, Vetting
 from gateway.tools import builtin
 
 
 class Calls:
-    def __init__(self, fleet: Fleet, vetting: Vetting, desk: ApprovalDesk, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        vetting: Vetting,
+        desk: ApprovalDesk,
+        dispatcher: Dispatcher,
+        audit: AuditLog,
+        limits: Callable[[], Limits],
+    ) -> None:
         self._fleet = fleet
         self._vetting = vetting
         self._desk = desk
         self._dispatcher = dispatcher
-
-    async def call_tool(self, request: Request) -> Json:
-        try:
-            result = await self._call(request, *_read_params(request.params))
-        except CallFailure as failure:
-            result = translate.failure_result(failure)
-        return translate.tool_result_for(request.revision, result)
+        self._audit = audit
+        self._limits = limits
+        self._in_flight: Counter[str] = Counter()
 
     async def _call(self, request: Request, name: str, arguments: Json) -> Json:
+        trail = request.trail
+        trail.tool, trail.arguments = name, arguments
+        if self._in_flight[request.caller.id] > (most := self._limits().max_calls_per_key):
+            text = f"This key already has {most} calls in flight, so this one did not run. Let some finish."
+            raise CallFailure("rate_limited", text, retry_after_secs=1)
         if name == builtin.CONFIRM and self._fleet.view(request.caller).has_builtin(name):
             return await self._desk.confirm(request, *builtin.read_confirmation(arguments))
 
         offer = await self._vetting.find(request.caller, name)
+        trail.server, trail.tool = offer.tool.server, offer.tool.dotted
         arguments = offer.upstream_arguments(arguments)
         if request.is_modern:
             mirrored.check_mirrors(offer.tool.mirrors, arguments, request.headers)
         intent = self._vetting.vet(offer.tool, arguments)
-        if intent.approver or "requestState" in request.params:
+        if intent.approver or request.params.get("requestState") is not None:
             return await self._desk.run(request, intent)
         return await self._dispatcher.send(request, intent)
+
+    async def call_tool(self, request: Request) -> bytes:
+        """The encoded result. However the call ends, it leaves one audit record."""
+        began, trail, key_id = time.perf_counter(), request.trail, request.caller.id
+        self._in_flight[key_id] += 1
+        try:
+            try:
+                result = await self._call(request, *_read_params(request.params))
+            except CallFailure as failure:
+                result = translate.failure_result(failure)
+            _note_result(trail, result)
+            result = translate.tool_result_for(request.revision, result)
+            trail.result = jsonrpc.encode(modern.stamp(result) if request.is_modern else result)
+            return trail.result
+        except UnknownTool:
+            trail.outcome = (
+                "denied"
+                if self._fleet.catalog.has_tool(trail.tool, request.caller.server)
+                else "unknown_tool"
+            )
+            raise
+        except Exception as error:
+            trail.outcome = "rpc_error" if isinstance(error, RpcError) else "internal_error"
+            raise
+        finally:
+            self._in_flight[key_id] -= 1
+            if not self._in_flight[key_id]:
+                del self._in_flight[key_id]
+            self._audit.record_call(request.caller.name, trail, time.perf_counter() - began)
+
+
+def _note_result(trail: Trail, result: Json) -> None:
+    meta = jsonrpc.meta_of(result)
+    if "gateway/approval" in meta:
+        trail.approval_id = meta["gateway/approval"]["id"]
+    if "gateway/error" in meta:
+        trail.outcome = meta["gateway/error"]["code"]
+    elif result.get("resultType") == "input_required":
+        trail.outcome = "input_required"
+    else:
+        trail.outcome = "tool_error" if result.get("isError") else "ok"
 
 
 def _read_params(params: Json) -> tuple[str, Json]:

@@ -1,24 +1,68 @@
-"""The services that the web layer is given."""
+"""The services, wired together. The web layer is given this and nothing else."""
 
-from dataclasses import dataclass, field
+import secrets
 
 import trio
 
-from gateway.config.model import Config
+from gateway.service.approvals.desk import ApprovalDesk
 from gateway.service.approvals.ledger import Ledger
+from gateway.service.approvals.running import Runner
+from gateway.service.audit import AuditLog
+from gateway.service.calls import Calls
+from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
 from gateway.service.keyring import Keyring
 from gateway.service.methods import Methods
-from gateway.service.sessions import Sessions
+from gateway.service.metrics import Metrics
+from gateway.service.reload import Accepted, Configurator
+from gateway.service.sessions import ClientSession, Sessions
+from gateway.service.vetting import Vetting
+from gateway.store.db import Database
+from gateway.store.sealing import Sealer
+from gateway.upstream.connector import Owner
 
 
-@dataclass
 class Core:
-    config: Config
-    keyring: Keyring
-    sessions: Sessions
-    fleet: Fleet
-    methods: Methods
-    ledger: Ledger
-    # Set at shutdown: streams that only wait must end, while calls may finish.
-    draining: trio.Event = field(default_factory=trio.Event)
+    def __init__(
+        self, configurator: Configurator, database: Database, sealer: Sealer, metrics: Metrics
+    ) -> None:
+        self.configurator = configurator
+        self.database = database
+        self.metrics = metrics
+        self.config = configurator.current.config
+        # Set at shutdown: streams that only wait must end, while calls may finish.
+        self.draining = trio.Event()
+
+        self.keyring = Keyring()
+        self.audit = AuditLog(database, sealer, metrics, lambda: self.config.audit)
+        self.fleet = Fleet(self.audit.record_breaker)
+        self.sessions = Sessions(self.config.limits, self._session_ended)
+        self.vetting = Vetting(self.fleet, self.keyring)
+        self._dispatcher = Dispatcher(self.fleet, self.vetting)
+        self.ledger = Ledger(database, sealer, process=secrets.token_hex(8))
+        self.runner = Runner(self.ledger, self.vetting, self._dispatcher)
+        self._desk = ApprovalDesk(self.ledger, self.runner, lambda: self.config.approvals)
+        calls = Calls(
+            self.fleet, self.vetting, self._desk, self._dispatcher, self.audit, lambda: self.config.limits
+        )
+        self.methods = Methods(self.fleet, self.keyring, calls)
+        self._admit(configurator.current)
+
+    def apply(self, accepted: Accepted) -> None:
+        self.config, self.sessions.limits = accepted.config, accepted.config.limits
+        self._admit(accepted)
+        self.fleet.apply(accepted.config, accepted.rest)
+        self.ledger.nudge()
+
+    def begin_draining(self) -> None:
+        self.draining.set()
+        self._desk.closed = True
+        self.ledger.nudge()
+        self._dispatcher.cut_off_after(self.config.limits.drain_secs)
+
+    def _admit(self, accepted: Accepted) -> None:
+        self.keyring.admin_digest = accepted.admin_digest
+        self.keyring.load(accepted.keys)
+
+    def _session_ended(self, session: ClientSession) -> None:
+        self.fleet.release(Owner(session.key_id, session.id).__eq__)

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 
 import trio
 
-from gateway.config.model import Config
+from gateway.config.model import Api, Config, Server
+from gateway.policy.breaker import BreakerState
 from gateway.service.keyring import Caller
+from gateway.service.throttle import Throttle
 from gateway.tools.catalog import Catalog, Group, Shelf, View
 from gateway.tools.rest_tools import RestApi
 from gateway.upstream.connector import Owner
@@ -14,56 +16,133 @@ from gateway.upstream.supervisor import Supervisor
 
 log = logging.getLogger("gateway")
 
+BreakerLog = Callable[[str, BreakerState, str], None]
+
 
 class Fleet:
-    def __init__(self, config: Config, rest: Mapping[str, RestApi]) -> None:
-        self._chat_fallback = config.approvals.fallback == "chat"
-        self._groups = {name: Group(settings) for name, settings in config.key_groups.items()}
-        self.upstreams = {
-            name: Supervisor(name, settings, rest.get(name), self._upstream_changed)
-            for name, settings in config.upstreams.items()
-            if settings.enabled
-        }
-        self._shelves = {name: Shelf(name, up.settings, None) for name, up in self.upstreams.items()}
-        self.catalog = Catalog(self._shelves.values(), self._groups, chat_fallback=self._chat_fallback)
+    def __init__(self, on_breaker: BreakerLog = lambda *_: None) -> None:
+        self.upstreams: dict[str, Supervisor] = {}
+        self.throttles: dict[str, Throttle] = {}
+        self.catalog = Catalog((), {})
         self.catalog_replaced = trio.Event()
         self.ready = trio.Event()
+        self._on_breaker = on_breaker
+        self._groups: dict[str, Group] = {}
+        self._shelves: dict[str, Shelf] = {}
+        self._logged: dict[str, str] = {}
+        self._chat_fallback = False
+        self._unsettled: list[Supervisor] = []
+        self._stopping = trio.Event()
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    async def run(
+        self,
+        config: Config,
+        rest: Mapping[str, RestApi],
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
         """Returns once `stop` has been called and every upstream has closed."""
-        async with trio.open_nursery() as nursery:
-            for upstream in self.upstreams.values():
-                nursery.start_soon(upstream.run)
+        async with trio.open_nursery() as self._nursery:
+            self.apply(config, rest)
             task_status.started()
-            for upstream in self.upstreams.values():
+            for upstream in [upstream for upstream in self.upstreams.values() if not upstream.deferred]:
                 await upstream.settled.wait()
             self.ready.set()
+            await self._stopping.wait()
 
     def stop(self) -> None:
+        self._stopping.set()
         for upstream in self.upstreams.values():
-            upstream.stop()
+            upstream.retire()
+
+    def apply(self, config: Config, rest: Mapping[str, RestApi]) -> None:
+        """Switch to a config in one step, with no await in the middle. What is unchanged is kept."""
+        self._chat_fallback = config.approvals.fallback == "chat"
+        self._groups = {
+            name: old if (old := self._groups.get(name)) and old.settings == settings else Group(settings)
+            for name, settings in config.key_groups.items()
+        }
+        wanted = {name: settings for name, settings in config.upstreams.items() if settings.enabled}
+        for name in self.upstreams.keys() - wanted.keys():
+            self.upstreams.pop(name).retire()
+            del self.throttles[name], self._shelves[name]
+            self._logged.pop(name, None)
+        for name, settings in wanted.items():
+            self._apply_one(name, settings, rest.get(name))
+        self.publish()
+
+    def _apply_one(self, name: str, settings: Server | Api, rest: RestApi | None) -> None:
+        self.throttles.setdefault(name, Throttle(name, settings)).reconfigure(settings)
+        old = self.upstreams.get(name)
+        if old and old.can_become(settings, rest):
+            old.reconfigure(settings, rest)
+        else:
+            new = self.upstreams[name] = Supervisor(name, settings, rest, self)
+            if old:
+                new.take_over_from(old)
+            self._nursery.start_soon(new.run)
+        self._shelve(self.upstreams[name])
 
     def view(self, caller: Caller) -> View:
         return self.catalog.view(caller.group, caller.server)
+
+    async def load_for(self, caller: Caller) -> None:
+        """Before a list or a search: wait for the first listings, and wake the deferred servers needed."""
+        await self.ready.wait()
+        needed = [
+            upstream
+            for upstream in self._unsettled
+            if caller.server in (None, upstream.name)
+            and self.catalog.offers_server(caller.group, upstream.name)
+        ]
+        for upstream in needed:
+            upstream.wake()
+        for upstream in needed:
+            await upstream.settled.wait()
 
     def release(self, belongs: Callable[[Owner], bool]) -> None:
         for upstream in self.upstreams.values():
             upstream.connector.release(belongs)
 
-    def _upstream_changed(self, upstream: Supervisor) -> None:
-        level = logging.WARNING if upstream.problem else logging.INFO
-        log.log(level, "server %s: %s", upstream.name, describe(upstream))
-        self._shelves[upstream.name] = Shelf(upstream.name, upstream.settings, upstream.tools)
-        self.catalog = Catalog(self._shelves.values(), self._groups, chat_fallback=self._chat_fallback)
+    def upstream_changed(self, upstream: Supervisor) -> None:
+        if self.upstreams.get(upstream.name) is not upstream:
+            return  # an old generation, draining
+        if self._logged.get(upstream.name) != (status := describe(upstream)):
+            self._logged[upstream.name] = status
+            level = logging.INFO if upstream.state == "healthy" and not upstream.problem else logging.WARNING
+            log.log(level, "server %s: %s", upstream.name, status)
+        self._shelve(upstream)
+        self.publish()
+
+    def breaker_changed(self, upstream: Supervisor, state: BreakerState, reason: str) -> None:
+        if self.upstreams.get(upstream.name) is upstream:
+            self._on_breaker(upstream.name, state, reason)
+
+    def _shelve(self, upstream: Supervisor) -> None:
+        shelf = self._shelves.get(upstream.name)
+        if shelf is None or shelf.source is not upstream.tools or shelf.settings != upstream.settings:
+            self._shelves[upstream.name] = Shelf(upstream.name, upstream.settings, upstream.tools)
+
+    def publish(self) -> None:
+        """Make a new catalog, and have every open stream check whether its list changed."""
+        upstreams = self.upstreams.values()
+        hidden = [upstream.name for upstream in upstreams if upstream.state in ("unhealthy", "circuit_open")]
+        self._unsettled = [up for up in upstreams if up.defers and not up.settled.is_set()]
+        self.catalog = Catalog(
+            self._shelves.values(), self._groups, hidden, chat_fallback=self._chat_fallback
+        )
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()
 
 
 def describe(upstream: Supervisor) -> str:
-    if upstream.problem or upstream.tools is None:
+    if upstream.state == "circuit_open":
+        return f"circuit open: {upstream.health.breaker_reason}"
+    if upstream.state != "healthy" or upstream.tools is None:
         return f"{upstream.state}: it {upstream.problem}" if upstream.problem else upstream.state
     count = len(upstream.tools)
-    text = f"{upstream.state}, {count} tool{'' if count == 1 else 's'}, {upstream.connector.detail}"
+    text = f"healthy, {count} tool{'' if count == 1 else 's'}, {upstream.connector.detail}"
+    if upstream.problem:
+        text = f"serving its last known tools: it {upstream.problem}"
     if unmatched := upstream.settings.unmatched_overrides(tool.name for tool in upstream.tools):
         text += f"; these `tools` entries match no tool: {', '.join(unmatched)}"
     return text

@@ -67,8 +67,8 @@ class Methods:
     async def _list_tools(self, request: Request) -> bytes:
         if request.params.get("cursor") not in (None, ""):
             raise RpcError(jsonrpc.INVALID_PARAMS, "Invalid cursor: the list comes in one page")
-        await self._fleet.ready.wait()
-        return self._fleet.view(request.caller).listing(request.is_modern)
+        await self._fleet.load_for(request.caller)
+        return self._fleet.view(self._keyring.refreshed(request.caller)).listing(request.is_modern)
 
     async def announce_changes(self, caller: Caller, announce: Callable[[str], None]) -> NoReturn:
         """Give `announce` the name of a notification whenever what this caller can see has changed."""

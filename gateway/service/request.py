@@ -1,11 +1,12 @@
 """A client's request, freed of its transport."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gateway.protocol import revisions
 from gateway.protocol.jsonrpc import Json, RequestId
+from gateway.service.audit import Trail
 from gateway.service.keyring import Caller
 from gateway.service.sessions import ClientSession
 from gateway.service.tripwire import Tripwire
@@ -37,6 +38,7 @@ class Request:
     session: ClientSession | None
     headers: Mapping[str, str]
     client: Client
+    trail: Trail = field(default_factory=Trail)
 
     @property
     def is_modern(self) -> bool:

@@ -15,6 +15,11 @@ from gateway.tools.validation import check_arguments
 from gateway.upstream.supervisor import Supervisor
 
 
+class UnknownTool(RpcError):
+    def __init__(self, name: str) -> None:
+        super().__init__(jsonrpc.INVALID_PARAMS, f"Unknown tool: {name[:300]}")
+
+
 @dataclass(slots=True)
 class Intent:
     tool: Tool
@@ -33,14 +38,16 @@ class Vetting:
         while True:
             view = self._fleet.view(self._keyring.refreshed(caller))
             if offer := view.find(name):
+                self._fleet.upstreams[offer.tool.server].wake()
                 return offer
             server = view.unlisted_server_for(name)
             if server is None:
-                raise unknown_tool(name)
+                raise UnknownTool(name)
             upstream = self._fleet.upstreams[server]
             if upstream.settled.is_set():
-                text = f"The server {server} {upstream.problem}. The call did not run; try again later."
-                raise CallFailure("unavailable", text)
+                text = f"The server {server} {upstream.problem or 'is stopping'}. The call did not run."
+                raise CallFailure("unavailable", f"{text} Try again later.")
+            upstream.wake()
             await upstream.settled.wait()
 
     def vet(self, tool: Tool, arguments: Json) -> Intent:
@@ -59,7 +66,3 @@ class Vetting:
             return self.vet(offer.tool, arguments) if offer else None
         except CallFailure:
             return None
-
-
-def unknown_tool(name: str) -> RpcError:
-    return RpcError(jsonrpc.INVALID_PARAMS, f"Unknown tool: {name[:300]}")

@@ -82,9 +82,10 @@ class Share:
 class Shelf:
     """One server's tools, with its `tools` settings applied. `tools` is None until it has listed them."""
 
-    def __init__(self, name: str, settings: Upstream, tools: Iterable[Tool] | None) -> None:
+    def __init__(self, name: str, settings: Upstream, tools: list[Tool] | None) -> None:
         self.name = name
         self.settings = settings
+        self.source = tools
         self.known = tools is not None
         self.tools = {tool.name: tool for found in tools or () if (tool := self._configured(found))}
         self._shares: WeakKeyDictionary[Group, dict[bool, Share]] = WeakKeyDictionary()
@@ -228,6 +229,15 @@ class Catalog:
         self.chat_fallback = chat_fallback
         self.hidden = frozenset(hidden)
         self._views: dict[tuple[str, str | None], View] = {}
+
+    def has_tool(self, name: str, server: str | None) -> bool:
+        """For the audit log alone, which may tell a denied tool from an unknown one."""
+        spellings = [
+            (server, name),
+            name.partition(".")[::2],
+            name.removeprefix("openapi__").partition("__")[::2],
+        ]
+        return any(owner in self.shelves and tool in self.shelves[owner].tools for owner, tool in spellings)
 
     def offers_server(self, group_name: str, server: str) -> bool:
         shelf, group = self.shelves.get(server), self.groups.get(group_name)

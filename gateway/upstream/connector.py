@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from gateway.errors import UpstreamFailure
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import Tool
+from gateway.upstream.endpoint import Endpoint
+from gateway.upstream.session import Session
 
 
 class Owner(NamedTuple):
@@ -21,22 +24,30 @@ class ToolCall:
     arguments: Json
     meta: Json
     owner: Owner
+    max_result_bytes: int
     on_progress: Callable[[Json], None] | None = None
     # Kept true by the connector whenever the upstream may have acted; read after a time-out.
     may_have_run: bool = False
     once: bool = False  # not to be sent again, even after a plain refusal
+    session: Session | None = None  # the one that `prepare` made sure of
     status: int | None = None  # of a REST response
 
 
+class Inconclusive(UpstreamFailure):
+    """A probe that was only a guess got an answer that proves nothing."""
+
+
 class Connector(Protocol):
+    endpoint: Endpoint
+    has_probe: bool  # whether `probe` is a true health check
+
     @property
     def detail(self) -> str:
         """A few words on how the upstream is spoken to."""
 
-    @property
-    def origin(self) -> str: ...
-
     async def list_tools(self) -> list[Tool]: ...
+
+    async def probe(self) -> None: ...
 
     async def prepare(self, call: ToolCall) -> None:
         """Make sure of whatever a call that has only one chance will need."""
@@ -46,7 +57,7 @@ class Connector(Protocol):
     def release(self, belongs: Callable[[Owner], bool]) -> None:
         """End what is held for owners who have gone."""
 
-    async def tidy(self) -> None:
+    async def tidy(self, idle_secs: float) -> None:
         """Close what has been idle for too long."""
 
     async def close(self) -> None: ...

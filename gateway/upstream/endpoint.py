@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
 from gateway.config.model import Api, Server
-from gateway.upstream.http import HttpPool, Reply, Url
+from gateway.upstream.http import HttpPool, Reply, Url, broken
 
 
 class Endpoint:
@@ -20,6 +20,14 @@ class Endpoint:
         elif self.url.userinfo:
             credentials = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
             self._headers.setdefault("authorization", f"Basic {credentials}")
+
+    async def check(self, path: str) -> None:
+        """A health check: GET on this origin, where any 2xx is good."""
+        url = self.url.join(path).copy_with(scheme=self.url.scheme, netloc=self.url.netloc)
+        async with self.exchange("GET", {}, url=url) as reply:
+            if not 200 <= reply.status < 300:
+                raise broken(f"answered its health check with HTTP {reply.status}")
+            await reply.read(64 * 1024)
 
     def exchange(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: Url | None = None

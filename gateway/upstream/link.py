@@ -26,7 +26,7 @@ class Outgoing:
     method: str
     params: Json = field(default_factory=dict)
     limit: int = channel.MAX_LISTING_BYTES
-    mirrored_headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
     on_progress: Callable[[Json], None] | None = None
     once: bool = False
     # True from the moment that the request may have had an effect; read after a time-out.
@@ -79,12 +79,12 @@ class Link:
     async def request(self, outgoing: Outgoing) -> Json:
         """Send once. Returns the result; raises the server's RpcError, or an UpstreamFailure."""
         request_id, method, params = next(_request_ids), outgoing.method, outgoing.params
-        headers: Mapping[str, str] = {}
+        headers = outgoing.headers
         if outgoing.on_progress:
             params = {**params, "_meta": {**jsonrpc.meta_of(params), "progressToken": request_id}}
         if self.revision == revisions.MODERN:
             method = "server/discover" if method == PROBE else method  # this revision has no ping
-            headers = {**modern.request_headers(method, params), **outgoing.mirrored_headers}
+            headers = {**modern.request_headers(method, params), **outgoing.headers}
             params = modern.request_params(params, {})
 
         async def listener(message: Json) -> None:

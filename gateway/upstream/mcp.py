@@ -10,6 +10,7 @@ from gateway.config.model import Server
 from gateway.errors import RpcError, UpstreamFailure
 from gateway.protocol import jsonrpc, mirrored, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tracing import trace_context
 from gateway.tools.definitions import Tool, read_tools
 from gateway.upstream import http
 from gateway.upstream.channel import MAX_LISTING_BYTES
@@ -28,16 +29,19 @@ _PROBE_SECS = 2
 
 
 class McpConnector:
+    has_probe = True
+
     def __init__(self, name: str, settings: Server, tasks: Tasks, on_change: Callable[[], None]) -> None:
         self._name = name
         self._settings = settings
         self._tasks = tasks
         self._on_change = on_change
-        self._endpoint = Endpoint(settings.endpoint.get_secret_value(), settings)
-        self._dialer = Dialer(settings, self._endpoint, tasks)
+        self.endpoint = Endpoint(settings.endpoint.get_secret_value(), settings)
+        self._dialer = Dialer(settings, self.endpoint, tasks)
         # Lists the tools. On a stateful server it is never lent to a call.
         self._shared = Session(self._dialer, tasks, on_change, watch=True)
         self._owned: dict[Owner, Session] = {}
+        self._reset: set[Owner] = set()
         self._listed: list[Any] = []
         self._tools: list[Tool] = []
         self._warned: set[str] = set()
@@ -45,10 +49,6 @@ class McpConnector:
     @property
     def detail(self) -> str:
         return f"MCP {self._dialer.revision}" if self._dialer.revision else "MCP"
-
-    @property
-    def origin(self) -> str:
-        return self._endpoint.origin
 
     async def list_tools(self) -> list[Tool]:
         warnings: list[str] = []
@@ -89,8 +89,11 @@ class McpConnector:
             cursors.add(cursor)
             params = {"cursor": cursor}
 
+    async def probe(self) -> None:
+        await self._shared.probe()
+
     async def prepare(self, call: ToolCall) -> None:
-        session = self._session_for(call.owner)
+        session = call.session = self._session_for(call.owner)
         try:
             await session.link()
             with trio.move_on_after(_PROBE_SECS):
@@ -103,11 +106,13 @@ class McpConnector:
         params: Json = {"name": call.tool.name, "arguments": call.arguments}
         if call.meta:
             params["_meta"] = call.meta
-        headers = mirrored.mirror_headers(call.tool.mirrors, call.arguments)
-        outgoing = Outgoing("tools/call", params, self._settings.max_result_bytes, headers, call.on_progress)
+        headers = mirrored.mirror_headers(call.tool.mirrors, call.arguments) | trace_context(call.meta)
+        outgoing = Outgoing("tools/call", params, call.max_result_bytes, headers, call.on_progress)
         outgoing.once = call.once
         try:
-            result = translate.neutral_result(await self._session_for(call.owner).request(outgoing))
+            result = translate.neutral_result(
+                await (call.session or self._session_for(call.owner)).request(outgoing)
+            )
         finally:
             call.may_have_run = outgoing.sent
         if result.get("content") is None:
@@ -119,22 +124,34 @@ class McpConnector:
     def _session_for(self, owner: Owner) -> Session:
         if self._settings.connection_type != "stateful":
             return self._shared
+        if owner in self._reset:
+            self._reset.remove(owner)
+            text = (
+                "was reconfigured, so what it remembered of this session is lost; call again to start afresh"
+            )
+            raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
         if owner not in self._owned:
             self._owned[owner] = Session(self._dialer, self._tasks, self._on_change, watch=False)
         return self._owned[owner]
 
+    def take_over_from(self, old: "McpConnector") -> None:
+        """Those who had a session with the old generation are told, once, that it is gone."""
+        self._reset = old._reset | old._owned.keys()
+
     def release(self, belongs: Callable[[Owner], bool]) -> None:
+        self._reset = {owner for owner in self._reset if not belongs(owner)}
         for owner in [owner for owner in self._owned if belongs(owner)]:
             self._tasks.start(self._owned.pop(owner).close)
 
-    async def tidy(self) -> None:
-        cutoff = trio.current_time() - self._settings.idle_timeout_secs
-        self.release(lambda owner: not self._owned[owner].in_use and self._owned[owner].last_used <= cutoff)
-        await self._endpoint.pool.close_idle()
+    async def tidy(self, idle_secs: float) -> None:
+        cutoff = trio.current_time() - idle_secs
+        idle = {owner for owner, s in self._owned.items() if not s.in_use and s.last_used <= cutoff}
+        self.release(idle.__contains__)
+        await self.endpoint.pool.close_idle()
 
     async def close(self) -> None:
         async with trio.open_nursery() as nursery:
             for session in (self._shared, *self._owned.values()):
                 nursery.start_soon(session.close)
         self._owned.clear()
-        await self._endpoint.pool.close_idle(0)
+        await self.endpoint.pool.close_idle(0)

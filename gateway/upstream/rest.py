@@ -1,6 +1,5 @@
 """A REST API as an upstream: each call is one HTTP request, and its response is the result."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from email.message import Message
@@ -12,18 +11,16 @@ from gateway.config.model import Api, Server
 from gateway.errors import UpstreamFailure
 from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tracing import trace_context
 from gateway.tools.definitions import Tool
 from gateway.tools.rest_request import RestRequest, build_request, merge_queries
-from gateway.upstream.connector import Owner, ToolCall
+from gateway.upstream.connector import Inconclusive, Owner, ToolCall
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.http import Reply, Url
 from gateway.upstream.redaction import Redactor
 
 _MAX_BODY_DEPTH = 100  # a deeper body is given as text, since clients' parsers have limits too
 _DEADLINE_MARGIN_SECS = 0.1
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
-_TRACESTATE = re.compile(r"[a-z0-9][a-z0-9_*/@-]*=[ -~]*[!-~]")
-_MAX_TRACESTATE = 512
 
 
 @dataclass
@@ -37,25 +34,29 @@ class _Response:
 
 
 class RestConnector:
+    has_probe = False
+
     def __init__(self, name: str, settings: Server | Api, base_url: str, tools: list[Tool]) -> None:
         self.name = name
         self._settings = settings
         self._tools = tools
-        self._endpoint = Endpoint(base_url, settings)
+        self.endpoint = Endpoint(base_url, settings)
         configured = _configured_headers(settings)
-        self._reserved = {*configured, *(["authorization"] if self._endpoint.url.userinfo else [])}
-        self._redactor = Redactor(configured, self._endpoint.url)
+        self._reserved = {*configured, *(["authorization"] if self.endpoint.url.userinfo else [])}
+        self._redactor = Redactor(configured, self.endpoint.url)
 
     @property
     def detail(self) -> str:
         return "OpenAPI" if isinstance(self._settings, Api) else "REST"
 
-    @property
-    def origin(self) -> str:
-        return self._endpoint.origin
-
     async def list_tools(self) -> list[Tool]:
         return self._tools
+
+    async def probe(self) -> None:
+        """Without a health path, all that is safe to send is HEAD. Any answer short of a failure will do."""
+        async with self.endpoint.exchange("HEAD", {}) as reply:
+            if reply.status >= 500 and reply.status != 501:  # 501 is how some say that they lack HEAD
+                raise Inconclusive("upstream_error", f"answered HTTP {reply.status}", may_have_run=False)
 
     async def prepare(self, call: ToolCall) -> None:
         """There is no session to make sure of."""
@@ -67,10 +68,10 @@ class RestConnector:
         response = None
         call.may_have_run = True
         try:
-            async with self._endpoint.exchange(request.method, headers, request.body, url) as reply:
+            async with self.endpoint.exchange(request.method, headers, request.body, url) as reply:
                 call.status = reply.status
                 response = _Response(reply.status, reply.headers.get("content-type", ""))
-                await self._read(reply, response)
+                await self._read(reply, response, call.max_result_bytes)
         except UpstreamFailure as failure:
             if response is None:  # else the status has told the call's fate, whatever became of the body
                 call.may_have_run = failure.may_have_run
@@ -80,28 +81,27 @@ class RestConnector:
     def release(self, belongs: Callable[[Owner], bool]) -> None:
         """Nothing is held for any caller."""
 
-    async def tidy(self) -> None:
-        await self._endpoint.pool.close_idle()
+    async def tidy(self, idle_secs: float) -> None:
+        await self.endpoint.pool.close_idle()
 
     async def close(self) -> None:
-        await self._endpoint.pool.close_idle(0)
+        await self.endpoint.pool.close_idle(0)
 
     def _url_for(self, request: RestRequest) -> Url:
-        base_path, _, base_query = self._endpoint.url.raw_path.decode().partition("?")
+        base_path, _, base_query = self.endpoint.url.raw_path.decode().partition("?")
         target = f"{base_path.rstrip('/')}/{request.path.removeprefix('/')}"
         if query := merge_queries(base_query, request.query):
             target += f"?{query}"
-        return self._endpoint.url.copy_with(raw_path=target.encode())
+        return self.endpoint.url.copy_with(raw_path=target.encode())
 
     def _headers_for(self, request: RestRequest, meta: Json) -> dict[str, str]:
-        wanted = {"accept": "application/json, */*;q=0.8", **_trace_headers(meta), **request.headers}
+        wanted = {"accept": "application/json, */*;q=0.8", **trace_context(meta), **request.headers}
         headers = {name: value for name, value in wanted.items() if name not in self._reserved}
         if wanted.get("content-type", "").startswith("multipart/"):  # only ours names the boundary
             headers["content-type"] = wanted["content-type"]
         return headers
 
-    async def _read(self, reply: Reply, response: _Response) -> None:
-        limit = self._settings.max_result_bytes
+    async def _read(self, reply: Reply, response: _Response, limit: int) -> None:
         deadline = trio.current_effective_deadline()
         margin = min(_DEADLINE_MARGIN_SECS, max(0, deadline - trio.current_time()) / 2)
         with trio.move_on_at(deadline - margin):
@@ -147,12 +147,3 @@ def _configured_headers(settings: Server | Api) -> dict[str, str]:
     if isinstance(settings, Server) and settings.auth_header:
         given["authorization"] = settings.auth_header
     return {name.lower(): value.get_secret_value() for name, value in given.items()}
-
-
-def _trace_headers(meta: Json) -> dict[str, str]:
-    parent, state = meta.get("traceparent"), meta.get("tracestate")
-    if not isinstance(parent, str) or not _TRACEPARENT.fullmatch(parent):
-        return {}
-    if isinstance(state, str) and len(state) <= _MAX_TRACESTATE and _TRACESTATE.fullmatch(state):
-        return {"traceparent": parent, "tracestate": state}
-    return {"traceparent": parent}

@@ -73,6 +73,8 @@ class Session:
         """The current link. Callers that arrive together share one handshake, or its failure."""
         if self._link is not None:
             return self._link
+        if self._closed:
+            raise _ended()
         earlier_failure = self._dial_failure
         async with self._dialing:
             if self._link is not None:
@@ -86,9 +88,7 @@ class Session:
                 raise
             if self._closed:
                 self._tasks.start_courtesy(link.channel.close)
-                raise UpstreamFailure(
-                    "unavailable", "has had its session ended", may_have_run=False, fault=False
-                )
+                raise _ended()
             self._link = link
             if self._watch and link.announces_changes:
                 await self._start_watching(link)
@@ -141,3 +141,7 @@ class Session:
         link = self._detach()
         if link is not None and link not in self._users:
             await as_courtesy(link.channel.close)
+
+
+def _ended() -> UpstreamFailure:
+    return UpstreamFailure("unavailable", "has had this session ended", may_have_run=False, fault=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from gateway import logs
 from gateway.errors import UpstreamFailure
 
 log = logging.getLogger("gateway")
@@ -51,6 +52,7 @@ class Tasks:
     async def _guarded(
         self, scope: trio.CancelScope, work: Callable[..., Awaitable[object]], arguments: tuple[Any, ...]
     ) -> None:
+        logs.request_id.set("")  # it may outlive the request that happened to start it
         try:
             with scope:
                 await work(*arguments)

@@ -1,5 +1,6 @@
 """The ASGI application. The MCP endpoint, where speed counts, is answered ahead of Quart's routing."""
 
+import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -7,6 +8,8 @@ from typing import Any
 
 import trio
 
+from gateway import logs
+from gateway.config.model import Address
 from gateway.errors import RpcError
 from gateway.protocol import jsonrpc
 from gateway.service.core import Core
@@ -26,7 +29,9 @@ _MCP_ROUTES: dict[str, dict[str, Route]] = {
 
 
 class App:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, listen: Address) -> None:
+        self._listen = listen
+        self._request_ids = (f"{core.ledger.process[:8]}-{number:x}" for number in itertools.count(1))
         self._core = core
         self._site = build_site(core)
 
@@ -35,18 +40,21 @@ class App:
             await send({"type": "websocket.close"})
             return
         exchange = Exchange(scope, receive, send)
+        logs.request_id.set(request_id := next(self._request_ids))
+        exchange.response_headers.append((b"x-request-id", request_id.encode()))
         path = scope["path"].removesuffix("/")
         server = path.removeprefix(_ONE_SERVER) if path.startswith(_ONE_SERVER) else None
         routes = _MCP_ROUTES.get("/mcp" if server else path)
         with suppress(ClientGone):
             try:
-                if reason := guard.refusal(self._core.config, exchange.headers):
+                if reason := guard.refusal(self._core.config, self._listen, exchange.headers):
                     raise RpcError(jsonrpc.INVALID_REQUEST, reason, status=403)
                 if routes is None:
                     await self._serve_site(scope, receive, send)
                 else:
                     await self._serve_mcp(routes, exchange, server)
             except RpcError as error:
+                self._core.metrics.http_refusals[error.status] += 1
                 await exchange.refuse(error)
 
     async def _serve_mcp(self, routes: dict[str, Route], exchange: Exchange, server: str | None) -> None:

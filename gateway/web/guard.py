@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Mapping
 from functools import lru_cache
 
-from gateway.config.model import Config
+from gateway.config.model import Address, Config
 
 
 @lru_cache(maxsize=256)
@@ -24,13 +24,11 @@ def _is_address(host: str, *, loopback: bool) -> bool:
         return False
 
 
-def refusal(config: Config, headers: Mapping[str, str]) -> str | None:
+def refusal(config: Config, listen: Address, headers: Mapping[str, str]) -> str | None:
     """Why the request must get 403."""
     authority = headers.get("host", "").lower()
     host = _host_name(authority)
-    if (config.allowed_hosts or _is_address(config.listen.host, loopback=True)) and not _is_known(
-        config, host
-    ):
+    if (config.allowed_hosts or _is_address(listen.host, loopback=True)) and not _is_known(config, host):
         return "This Host is not allowed. An operator can add it to allowed_hosts."
     origin = headers.get("origin")
     if origin is None or origin.lower() in (f"http://{authority}", f"https://{authority}"):

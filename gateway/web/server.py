@@ -5,10 +5,10 @@ that has stopped reading. So the accepting and the closing happen here.
 """
 
 import logging
+import math
 import os
 import socket
 import ssl
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,13 +19,18 @@ from hypercorn.config import Config as HypercornConfig
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
-from gateway.config.model import Address, Tls
+from gateway.config.model import Address, Config, Limits, Tls
 from gateway.errors import OperatorError, UsageError
+from gateway.service.metrics import Metrics
 
 log = logging.getLogger("gateway")
 
 _IDLE_SECS = 75  # longer than clients and load balancers keep a connection, so that they close it first
 _STALLED_SECS = 30
+_TOO_MANY_CONNECTIONS = (
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n"
+    b"content-type: text/plain\r\n\r\nThe gateway has too many connections (limits.max_connections).\n"
+)
 
 
 def tls_context(tls: Tls) -> ssl.SSLContext:
@@ -39,8 +44,16 @@ def tls_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
+def check_tls(config: Config) -> None:
+    if config.tls:
+        tls_context(config.tls)
+
+
 class WebServer:
-    def __init__(self, tls: Tls | None) -> None:
+    def __init__(self, tls: Tls | None, limits: Limits, metrics: Metrics) -> None:
+        self._limits = limits
+        self._metrics = metrics
+        self._stop_by = math.inf
         self._tls = tls_context(tls) if tls else None
         self._listeners: list[trio.SocketListener] = []
         self._connections: set[trio.SocketStream] = set()
@@ -53,6 +66,13 @@ class WebServer:
         self._config.keep_alive_max_requests = 2**62
         self._config.ssl_handshake_timeout = 10
 
+    def reconfigure(self, tls: Tls | None, limits: Limits) -> None:
+        """New connections get a renewed certificate."""
+        self._limits = limits
+        if tls and self._tls:
+            with suppress(UsageError):  # saved again since it was checked, so another reload follows
+                self._tls = tls_context(tls)
+
     async def bind(self, address: Address) -> str:
         """Returns the URL that is listened on."""
         try:
@@ -64,7 +84,7 @@ class WebServer:
         bound = Address(host=address.host if address.port else host, port=port)
         return f"{'https' if self._tls else 'http'}://{bound}"
 
-    async def serve(self, app: Any, drain_secs: Callable[[], float]) -> None:
+    async def serve(self, app: Any) -> None:
         """Serves until `stop`, then lets requests finish for a while."""
         async with trio.open_nursery() as lifetime:
             lifetime.start_soon(self._close_sockets_at_the_end)
@@ -73,7 +93,7 @@ class WebServer:
                     handler = partial(self._serve_connection, ASGIWrapper(app))
                     await trio.serve_listeners(handler, self._listeners, handler_nursery=connections)
                 await self._context.terminated.set()
-                lifetime.cancel_scope.deadline = trio.current_time() + drain_secs()
+                lifetime.cancel_scope.deadline = self._stop_by
             lifetime.cancel_scope.cancel()
 
     async def _close_sockets_at_the_end(self) -> None:
@@ -83,7 +103,8 @@ class WebServer:
             for stream in self._connections:
                 stream.socket.close()
 
-    def stop(self) -> None:
+    def stop(self, grace_secs: float) -> None:
+        self._stop_by = min(self._stop_by, trio.current_time() + grace_secs)
         self._accepting.cancel()
 
     def close(self) -> None:
@@ -91,7 +112,12 @@ class WebServer:
             listener.socket.close()
 
     async def _serve_connection(self, app: ASGIWrapper, tcp: trio.SocketStream) -> None:
+        if len(self._connections) >= self._limits.max_connections:
+            self._metrics.http_refusals[503] += 1
+            await self._turn_away(tcp)
+            return
         self._connections.add(tcp)
+        self._metrics.connections += 1
         try:
             with suppress(OSError, AttributeError):  # Linux only
                 tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_SECS * 1000)
@@ -103,3 +129,11 @@ class WebServer:
             log.debug("a client connection broke: %r", error)
         finally:
             self._connections.discard(tcp)
+            self._metrics.connections -= 1
+
+    async def _turn_away(self, tcp: trio.SocketStream) -> None:
+        """Under TLS the connection is only closed, since a handshake is the cost to be avoided."""
+        with trio.move_on_after(0.1), suppress(trio.BrokenResourceError):
+            if not self._tls:
+                await tcp.receive_some()
+                await tcp.send_all(_TOO_MANY_CONNECTIONS)

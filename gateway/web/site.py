@@ -5,7 +5,9 @@ from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from gateway.service.core import Core
+from gateway.service.keyring import digest_of
 from gateway.web.admin.api import build_api
+from gateway.web.admin.common import bearer_token, unauthorized
 
 
 def build_site(core: Core) -> QuartTrio:
@@ -23,7 +25,20 @@ def build_site(core: Core) -> QuartTrio:
     async def ready() -> ResponseReturnValue:
         if core.draining.is_set():
             return {"status": "draining"}, 503
-        return {"status": "ready"} if core.fleet.ready.is_set() else ({"status": "starting"}, 503)
+        if not core.fleet.ready.is_set():
+            return {"status": "starting"}, 503
+        return {"status": "ready", "config": "reload failed" if core.configurator.failure else "current"}
+
+    @site.get("/metrics")
+    async def metrics() -> ResponseReturnValue:
+        from gateway.web import prometheus
+
+        token, own = bearer_token(), core.config.metrics_token
+        if not (
+            core.keyring.is_admin(token) or (own and digest_of(token) == digest_of(own.get_secret_value()))
+        ):
+            return unauthorized("the metrics token or the admin token")
+        return prometheus.render(core), 200, {"content-type": prometheus.CONTENT_TYPE}
 
     @site.errorhandler(HTTPException)
     async def explain(error: HTTPException) -> ResponseReturnValue:

@@ -56,7 +56,15 @@ async def _post_modern(core: Core, exchange: Exchange, caller: Caller, message: 
             return await _listen(core, request, stream)
         return await core.methods.answer(request)
 
-    await _reply(exchange, work, leaving_cancels=True)
+    if message["method"] != "subscriptions/listen":
+        await _reply(exchange, work, leaving_cancels=True)
+        return
+    session = core.sessions.open(caller.id)  # so that it counts against the same limits
+    session.open_streams.append(exchange)
+    try:
+        await _reply(exchange, work, leaving_cancels=True)
+    finally:
+        core.sessions.end(session)
 
 
 async def _listen(core: Core, request: Request, stream: EventStream) -> Answer:

@@ -17,6 +17,8 @@ HEADINGS = {
     model.Server: "Servers",
     model.ToolOverride: "Tool overrides",
     model.Approvals: "Approvals",
+    model.Audit: "Audit",
+    model.Log: "Log",
     model.Api: "APIs",
     model.OperationPolicy: "Operations",
     model.RateLimit: "Rate limit",

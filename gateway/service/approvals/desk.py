@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
@@ -37,7 +37,7 @@ class ApprovalDesk:
 
     async def run(self, request: Request, intent: Intent) -> Json:
         async with self._failing_closed():
-            if "requestState" in request.params:
+            if request.params.get("requestState") is not None:
                 return await self._resume(request, intent)
             return await self._begin(request, intent)
 
@@ -45,6 +45,12 @@ class ApprovalDesk:
         async with self._failing_closed():
             approval = await self._own(request, approval_id, "chat")
             arguments = (await self._ledger.subject(approval.id)).arguments
+            trail = request.trail
+            trail.server, trail.tool, trail.arguments = (
+                approval.tool.partition(".")[0],
+                approval.tool,
+                arguments,
+            )
             return await self._answer(request, approval, arguments, approve)
 
     @asynccontextmanager
@@ -100,6 +106,7 @@ class ApprovalDesk:
     @asynccontextmanager
     async def _held(self, request: Request, approval: Approval) -> AsyncIterator[Hold]:
         """The approval is voided if the last request that waits on it goes away."""
+        request.trail.approval_id = approval.id
         with self._ledger.holding(approval.id) as hold:
             answered = False
             try:
@@ -107,7 +114,8 @@ class ApprovalDesk:
                 answered = not request.client.gone.tripped
             finally:
                 if not answered and hold.holders == 1:
-                    await self._ledger.void(approval.id, "its caller went away")
+                    with suppress(StateError):  # nothing can be claimed either
+                        await self._ledger.void(approval.id, "its caller went away")
 
     async def _ask_console(self, request: Request, approval: Approval, arguments: Json, secs: float) -> Json:
         async with self._held(request, approval) as hold:
@@ -133,11 +141,7 @@ class ApprovalDesk:
             except RpcError:
                 pass
             if action in ("accept", "decline", "cancel"):
-                result = await self._answer(request, approval, arguments, action == "accept")
-                await self._ledger.void(
-                    approval.id, "its call could not be sent"
-                )  # no later request inherits it
-                return result
+                return await self._answer(request, approval, arguments, action == "accept")
             await self._ledger.void(approval.id, "the client gave no answer")
             return await self._runner.outcome(request, approval.id, hold)
 

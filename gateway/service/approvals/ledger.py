@@ -21,6 +21,7 @@ from gateway.store import approvals
 from gateway.store.approvals import Approval
 from gateway.store.db import Connection, Database
 from gateway.store.sealing import Sealer
+from gateway.tools.definitions import Tool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Ledger:
         self.database = database
         self.sealer = sealer
         self.process = process
+        self.pending = 0
         self._holds: dict[str, Hold] = {}
         self._nudged = trio.Event()
 
@@ -58,12 +60,10 @@ class Ledger:
         return self.sealer.digest(encoded)
 
     def binding(self, intent: Intent) -> str:
-        parts = [
-            intent.tool.definition,
-            repr(intent.tool.operation),
-            intent.upstream.address,
-            intent.approver,
-        ]
+        return f"{self.tool_digest(intent.tool, intent.upstream.address)}:{intent.approver}"
+
+    def tool_digest(self, tool: Tool, address: str) -> str:
+        parts = [tool.definition, repr(tool.operation), address, tool.approver]
         return self.sealer.digest(json.dumps(parts, sort_keys=True).encode())
 
     def draft(
@@ -113,11 +113,9 @@ class Ledger:
             raise CallFailure("rate_limited", text, retry_after_secs=30)
         operation, upstream = intent.tool.operation, intent.upstream
         route = (operation.method, operation.path) if operation else ()
-        target = wording.target(upstream.name, upstream.connector.origin, *route)
+        target = wording.target(upstream.name, upstream.connector.endpoint.origin, *route)
         earlier = approvals.last_sent_twin(db, draft.fingerprint)
-        subject = records.Subject(
-            intent.arguments, target, wording.question(draft.tool, target, intent.arguments, earlier)
-        )
+        subject = records.Subject(draft.tool, intent.arguments, target, wording.warning(earlier))
         draft = replace(draft, expires_at=now + lifetime)
         approvals.insert(db, draft, subject.seal(self.sealer, draft.id))
         return draft
@@ -164,6 +162,7 @@ class Ledger:
         holds = dict(self._holds)
         unfinished = await self.database.read(approvals.unfinished)
         states = {approval.id: approval.state for approval in unfinished}
+        self.pending = sum(state == "pending" for state in states.values())
         for approval_id, hold in holds.items():
             if states.get(approval_id) != "pending":
                 hold.decided.trip()

@@ -9,20 +9,28 @@ from gateway.errors import Conflict, NotFound
 from gateway.policy.approval import OPEN
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
+from gateway.service.approvals import wording
 from gateway.store import approvals
 from gateway.store.approvals import Approval
 from gateway.store.db import Connection
 from gateway.store.sealing import Sealer
 from gateway.timestamps import iso
 
+_PAGE_BYTES = 4 * 1024 * 1024
+
 
 @dataclass(frozen=True)
 class Subject:
     """The sealed part of an approval."""
 
+    tool: str
     arguments: Json
     target: str
-    question: str
+    warning: str | None
+
+    @property
+    def question(self) -> str:
+        return wording.question(self.tool, self.target, self.arguments, self.warning)
 
     def seal(self, sealer: Sealer, approval_id: str) -> str:
         return sealer.seal(jsonrpc.encode(vars(self)), f"approvals/{approval_id}")
@@ -34,13 +42,13 @@ def subject_of(db: Connection, sealer: Sealer, approval_id: str) -> Subject:
 
 
 def describe(db: Connection, sealer: Sealer, approval: Approval) -> Json:
-    now = time.time()
+    now, subject = time.time(), subject_of(db, sealer, approval.id)
     return {
         "id": approval.id,
         "state": "expired" if approval.state in OPEN and approval.expires_at <= now else approval.state,
         "key": approval.key_name,
-        "tool": approval.tool,
-        **vars(subject_of(db, sealer, approval.id)),
+        **vars(subject),
+        "question": subject.question,
         "approver": approval.approver,
         "caller_waiting": approval.state in OPEN and approval.held_until > now,
         "created_at": iso(approval.created_at),
@@ -53,10 +61,21 @@ def describe(db: Connection, sealer: Sealer, approval: Approval) -> Json:
 
 def newest(
     db: Connection, sealer: Sealer, states: Collection[str], limit: int, after_id: str | None = None
-) -> list[Json]:
-    before = existing(db, after_id).created_at if after_id else math.inf
-    found = (describe(db, sealer, approval) for approval in approvals.newest(db, states, limit, before))
-    return [item for item in found if item["state"] in states]
+) -> tuple[list[Json], str | None]:
+    """A page, bounded in count and in size, and the id after which the next one starts."""
+    found = approvals.newest(
+        db, states, limit + 1, existing(db, after_id).created_at if after_id else math.inf
+    )
+    items: list[Json] = []
+    size = 0
+    for position, approval in enumerate(found):
+        if position == limit or size > _PAGE_BYTES:
+            return items, found[position - 1].id
+        item = describe(db, sealer, approval)
+        size += len(item["question"])
+        if item["state"] in states:
+            items.append(item)
+    return items, None
 
 
 def existing(db: Connection, approval_id: str) -> Approval:

@@ -60,8 +60,7 @@ class Runner:
             return await self.outcome(request, approval.id, hold)
         except CallFailure as failure:
             if not claimed:
-                # A limit or an outage does not use the approval up.
-                return wording.tagged(translate.failure_result(failure), approval.id, "approved")
+                return await self._not_sent(approval, failure)
             event = "lose" if failure.code == "outcome_unknown" else "fail"
             reply = {"result": translate.failure_result(failure)}
         except RpcError as error:
@@ -73,6 +72,13 @@ class Runner:
                 hold.reply = reply
                 await self._record(request, approval.id, event, reply)
         return jsonrpc.result_of(reply)
+
+    async def _not_sent(self, approval: Approval, failure: CallFailure) -> Json:
+        """A limit or an outage leaves the approval for another try, unless it was a single-use answer."""
+        if approval.approver == "user":
+            await self._ledger.void(approval.id, "its call could not be sent")
+        state = (await self._ledger.current(approval.id)).state
+        return wording.tagged(translate.failure_result(failure), approval.id, state)
 
     async def _still_valid(self, request: Request, approval: Approval, arguments: Json) -> Intent:
         intent = self._vetting.again(request.caller, approval.tool, arguments)

@@ -12,8 +12,11 @@ from gateway.store.approvals import Approval
 from gateway.tools import builtin
 
 _PLAIN = re.compile(r"[\w.:/{}-]+( /[\w.:/{}-]*)?", re.ASCII)
-# These could seem to close a string.
-_QUOTE_LOOKALIKES = "\u201c\u201d\u201f\u2033\u2036\u02ba\u02ee\u3003\u301d\u301e\uff02"
+# Printable, yet they draw nothing, or could seem to close a string.
+_DECEPTIVE = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef"
+    "\u201c\u201d\u201f\u2033\u2036\u02ba\u02ee\u3003\u301d\u301e\uff02]"
+)
 
 _EARLIER = {
     "claimed": "is still running",
@@ -26,22 +29,25 @@ _EARLIER = {
 def as_data(value: object) -> str:
     """JSON on one line, with every character that could hide, reorder or break the text spelt out."""
     text = json.dumps(value, ensure_ascii=False)
-    if text.isascii() and text.isprintable():
-        return text
-    return "".join(c if c.isprintable() and c not in _QUOTE_LOOKALIKES else json.dumps(c)[1:-1] for c in text)
+    hidden = {c for c in set(text) if not c.isprintable() or _DECEPTIVE.match(c)}
+    return text.translate({ord(c): json.dumps(c)[1:-1].replace("\x7f", "\\u007f") for c in hidden})
 
 
 def _name(text: str) -> str:
     return text if _PLAIN.fullmatch(text) else as_data(text)
 
 
-def question(tool: str, target: str, arguments: Json, earlier: Approval | None) -> str:
+def warning(earlier: Approval | None) -> str | None:
+    if earlier is None:
+        return None
+    when = datetime.fromtimestamp(earlier.changed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return f"Note that an identical call, sent at {when}, {_EARLIER[earlier.state]}."
+
+
+def question(tool: str, target: str, arguments: Json, warning: str | None) -> str:
     """The arguments come last, so nothing in them can be read as the gateway's own words."""
-    warning = ""
-    if earlier:
-        when = datetime.fromtimestamp(earlier.changed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        warning = f"Note that an identical call, sent at {when}, {_EARLIER[earlier.state]}. "
-    return f"{warning}Allow one call of {_name(tool)} on {target} with these arguments?\n{as_data(arguments)}"
+    text = f"Allow one call of {_name(tool)} on {target} with these arguments?\n{as_data(arguments)}"
+    return f"{warning} {text}" if warning else text
 
 
 def target(server: str, origin: str, method: str | None = None, path: str | None = None) -> str:

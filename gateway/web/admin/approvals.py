@@ -17,8 +17,8 @@ def add_routes(api: Blueprint, core: Core) -> None:
         if not set(states) <= set(STATES):
             raise UsageError(f"state must be one or more of {', '.join(STATES)}")
         limit, cursor = page_size(MAX_PAGE), request.args.get("cursor")
-        items = await ledger.database.read(records.newest, ledger.sealer, states, limit, cursor)
-        return {"items": items, "next_cursor": items[-1]["id"] if len(items) == limit else None}
+        items, cursor = await ledger.database.read(records.newest, ledger.sealer, states, limit, cursor)
+        return {"items": items, "next_cursor": cursor}
 
     @api.get("/approvals/<approval_id>")
     async def read_approval(approval_id: str) -> Json:

@@ -1,0 +1,88 @@
+"""The audit log and the breakers' history."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from gateway.store.db import Connection
+
+# Older SQLite takes 999 values in a statement.
+_ROWS_PER_INSERT = 80
+_ROWS_PER_PRUNE = 5000
+_FILTERS = {
+    "key": "key_name = ?",
+    "server": "server = ?",
+    "tool": "tool = ?",
+    "outcome": "outcome = ?",
+    "request_id": "request_id = ?",
+    "since": "at >= ?",
+    "until": "at < ?",
+    "cursor": "id < ?",
+}
+
+
+class CallRecord(NamedTuple):
+    at: float
+    request_id: str
+    key_name: str
+    server: str
+    tool: str
+    outcome: str
+    duration_ms: float
+    request_bytes: int
+    result_bytes: int
+    approval_id: str | None
+    sealed: str | None
+
+
+class BreakerRecord(NamedTuple):
+    at: float
+    server: str
+    state: str
+    reason: str
+
+
+def append(db: Connection, calls: Sequence[CallRecord], breakers: Sequence[BreakerRecord]) -> None:
+    _insert(db, "calls", CallRecord._fields, calls)
+    _insert(db, "breaker_history", BreakerRecord._fields, breakers)
+
+
+def _insert(db: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement, since each statement must win the interpreter's lock back from calls."""
+    row = f"({', '.join('?' * len(columns))})"
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        batch = rows[start : start + _ROWS_PER_INSERT]
+        values = ", ".join([row] * len(batch))
+        db.execute(
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}", tuple(chain.from_iterable(batch))
+        )
+
+
+def calls(db: Connection, filters: Mapping[str, Any], limit: int) -> list[tuple[int, CallRecord]]:
+    condition = " AND ".join(["1 = 1", *(_FILTERS[name] for name in filters)])
+    query = (
+        f"SELECT id, {', '.join(CallRecord._fields)} FROM calls WHERE {condition} ORDER BY id DESC LIMIT ?"
+    )
+    return [(row[0], CallRecord(*row[1:])) for row in db.execute(query, (*filters.values(), limit))]
+
+
+def breaker_history(db: Connection, server: str, limit: int) -> list[BreakerRecord]:
+    query = "SELECT at, server, state, reason FROM breaker_history WHERE server = ? ORDER BY id DESC LIMIT ?"
+    return [BreakerRecord(*row) for row in db.execute(query, (server, limit))]
+
+
+def prune(db: Connection, before: float) -> bool:
+    """Delete some of what is past keeping. Returns whether more may be left."""
+    old = "SELECT id FROM calls WHERE at < ? ORDER BY at LIMIT ?"
+    if (
+        db.execute(f"DELETE FROM calls WHERE id IN ({old})", (before, _ROWS_PER_PRUNE)).rowcount
+        == _ROWS_PER_PRUNE
+    ):
+        return True
+    db.execute("DELETE FROM breaker_history WHERE at < ?", (before,))
+    db.execute(
+        "DELETE FROM approvals WHERE changed_at < ? AND untold = 0"
+        " AND state IN ('succeeded', 'failed', 'rejected', 'expired', 'voided')",
+        (before,),
+    )
+    return False

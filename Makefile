@@ -6,7 +6,7 @@ INSTALL := -m pip install -qq --disable-pip-version-check --require-hashes -r
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest \
 	--generate-hashes --custom-compile-command "make lock"
 
-.PHONY: help demo test test-packaging lint pyz peers lock
+.PHONY: help demo test test-packaging soak lint pyz peers lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-15s %s\n", $$1, $$2}'
@@ -17,8 +17,11 @@ demo: .venv/.runtime ## Run the gateway in front of sample upstreams
 test: .venv/.dev ## Run the tests
 	$(BIN)/python -m pytest -n auto -m "not packaging" $(ARGS)
 
-test-packaging: .venv/.dev ## Build the .pyz and the wheel, and run them outside the checkout
+test-packaging: .venv/.dev ## Run the .pyz, the wheel and the nginx example outside the checkout
 	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
+
+soak: .venv/.runtime ## Load the gateway while upstreams fail, for some minutes; ARGS=--short takes 30 s
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: .venv/.dev ## Check style, formatting and types
 	$(BIN)/ruff check .

@@ -1,0 +1,144 @@
+"""Clients of each revision and transport. All number their requests from 1, so that ids collide."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from benchmarks.soak import wire
+from benchmarks.soak.wire import Json
+
+_MODERN_META = {
+    "io.modelcontextprotocol/protocolVersion": wire.MODERN,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+
+
+class Refused(Exception):
+    pass
+
+
+class Connection:
+    def __init__(self, port: int, key: str) -> None:
+        self._port = port
+        self.headers = {
+            "host": f"{wire.HOST}:{port}",
+            "authorization": f"Bearer {key}",
+            "accept": "application/json, text/event-stream",
+            "content-type": "application/json",
+        }
+
+    async def open(self) -> "Connection":
+        self.reader, self._writer = await asyncio.open_connection(wire.HOST, self._port)
+        return self
+
+    async def send(self, method: str, path: str, body: bytes = b"") -> dict[str, str]:
+        """Returns the response's headers, and leaves its body to be read."""
+        self._writer.write(wire.frame(f"{method} {path} HTTP/1.1", self.headers, body))
+        (_, status, *_), headers = await wire.read_head(self.reader)
+        if int(status) >= 300:
+            raise Refused(f"HTTP {status}: {(await wire.read_body(self.reader, headers))[:200]!r}")
+        return headers
+
+    async def fetch(self, method: str, path: str, body: bytes = b"") -> bytes:
+        return await wire.read_body(self.reader, await self.send(method, path, body))
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class Client:
+    """Streamable HTTP with a handshake. `strays` counts replies to requests that this client did not make."""
+
+    def __init__(self, port: int, key: str, revision: str) -> None:
+        self.strays = 0
+        self._port, self._key, self._revision = port, key, revision
+        self._ids = itertools.count(1)
+        self._posts = Connection(port, key)
+
+    async def open(self) -> None:
+        await self._posts.open()
+        await self._shake_hands("/mcp")
+
+    async def _shake_hands(self, path: str) -> None:
+        about = {"capabilities": {}, "clientInfo": {"name": "soak", "version": "1"}}
+        await self.request("initialize", {"protocolVersion": self._revision, **about})
+        if self._revision >= "2025-06-18":
+            self._posts.headers["mcp-protocol-version"] = self._revision
+        initialized = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        await self._posts.fetch("POST", path, wire.encode(initialized))
+
+    async def request(self, method: str, params: Json) -> Json:
+        request_id = next(self._ids)
+        body = wire.encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        replies = await self._exchange(body)
+        self.strays += sum(reply["id"] != request_id for reply in replies) + len(replies[1:])
+        if not replies:
+            raise Refused("no reply")
+        return replies[0]
+
+    async def _exchange(self, body: bytes) -> list[Json]:
+        headers = await self._posts.send("POST", "/mcp", body)
+        if "mcp-session-id" in headers:
+            self._posts.headers["mcp-session-id"] = headers["mcp-session-id"]
+        if headers["content-type"].startswith("application/json"):
+            return [json.loads(await wire.read_body(self._posts.reader, headers))]
+        messages = [json.loads(data) async for data in wire.read_events(self._posts.reader, headers)]
+        return [message for message in messages if "method" not in message]
+
+    def leave(self) -> None:
+        """Without a goodbye, as many real clients do."""
+        self._posts.close()
+
+
+class ModernClient(Client):
+    async def open(self) -> None:
+        await self._posts.open()
+
+    async def request(self, method: str, params: Json) -> Json:
+        mirrored = {"mcp-protocol-version": wire.MODERN, "mcp-method": method, "mcp-name": params["name"]}
+        self._posts.headers |= mirrored
+        return await super().request(method, params | {"_meta": _MODERN_META})
+
+
+class SseClient(Client):
+    async def open(self) -> None:
+        await self._posts.open()
+        self._stream = await Connection(self._port, self._key).open()
+        events = wire.read_events(self._stream.reader, await self._stream.send("GET", "/mcp/sse"))
+        self._path = (await anext(events)).decode()
+        self._replies: asyncio.Queue[Json] = asyncio.Queue()
+        self._reading = asyncio.create_task(self._read(events))
+        await self._shake_hands(self._path)
+
+    async def _read(self, events: AsyncIterator[bytes]) -> None:
+        with suppress(*wire.BROKEN):
+            async for data in events:
+                if "method" not in (message := json.loads(data)):
+                    self._replies.put_nowait(message)
+
+    async def _exchange(self, body: bytes) -> list[Json]:
+        await self._posts.fetch("POST", self._path, body)
+        return [await self._replies.get()]
+
+    @property
+    def connected(self) -> bool:
+        return not self._reading.done()
+
+    def go_idle(self) -> None:
+        self._posts.close()
+
+    def leave(self) -> None:
+        super().leave()
+        self.strays += self._replies.qsize()
+        self._stream.close()
+
+
+KINDS = (
+    (ModernClient, wire.MODERN),
+    (Client, "2025-11-25"),
+    (Client, "2025-06-18"),
+    (Client, "2025-03-26"),
+    (SseClient, "2024-11-05"),
+)

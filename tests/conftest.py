@@ -14,9 +14,11 @@ from tests.support.gateways import (  # noqa: E402
     InProcessGateway,
     config_for,
     run_command,
+    with_quick_drain,
     write_config,
 )
 from tests.support.http_server import HttpServer  # noqa: E402
+from tests.support.services import SERVICE_KINDS  # noqa: E402
 from tests.support.upstream import UPSTREAM_KINDS, MockUpstream  # noqa: E402
 from tests.support.waiting import eventually  # noqa: E402
 
@@ -42,7 +44,23 @@ async def start_http_server(nursery):
 
 
 @pytest.fixture
-async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_server):
+async def start_service(nursery, tmp_path):
+    """Starts a service of one of `SERVICE_KINDS`."""
+
+    async def start(kind="mcp"):
+        return await SERVICE_KINDS[kind](nursery, tmp_path).start()
+
+    return start
+
+
+@pytest.fixture(params=SERVICE_KINDS)
+async def service(request, start_service):
+    """A service of each kind in turn."""
+    return await start_service(request.param)
+
+
+@pytest.fixture
+async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_server, start_service):
     """Starts a gateway in this process. Its log is in `caplog`, and its files are in `tmp_path`.
 
     It depends on the mocks' fixtures so that they outlive it.
@@ -51,9 +69,8 @@ async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_se
     started = []
 
     async def start(config, environ=None, *, ready=True, trust=NO_TRUST):
-        limits = {"drain_secs": 0.2} | config.get("limits", {})
         gateway = InProcessGateway(nursery, trust)
-        await gateway.start(write_config(tmp_path, config | {"limits": limits}), environ or {})
+        await gateway.start(write_config(tmp_path, with_quick_drain(config)), environ or {})
         started.append(gateway)
         if ready:
             await eventually(gateway.is_ready)

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import trio
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.config.load import load_config
 from tests.support.clients import CLIENT_KINDS
@@ -21,6 +22,7 @@ COMMAND = (sys.executable, "-m", "gateway")
 
 KEY = "alice-key-0123456789abcdef"
 OTHER_KEY = "bob-key-0123456789abcdef"
+ADMIN_TOKEN = "admin-token-0123456789abcdef"
 
 # Trusts nobody. Loading the system's certificates is most of the cost of making a client.
 NO_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -46,6 +48,10 @@ def config_for(servers=None, *, acl=None, group=None, **sections):
     }
 
 
+def with_quick_drain(config):
+    return config | {"limits": {"drain_secs": 0.2} | config.get("limits", {})}
+
+
 def write_config(folder, config):
     path = folder / "gateway.yaml"
     path.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
@@ -54,6 +60,8 @@ def write_config(folder, config):
 
 class Gateway:
     """What the two kinds share: an HTTP client aimed at the gateway, and MCP clients made from it."""
+
+    admin_token = ADMIN_TOKEN
 
     def __init__(self, nursery, trust):
         self._nursery = nursery
@@ -69,6 +77,40 @@ class Gateway:
 
     async def is_ready(self):
         return (await self.http.get("/readyz")).status_code == 200
+
+    async def admin_get(self, path, **params):
+        headers = {"authorization": f"Bearer {self.admin_token}"}
+        return await self.http.get(path, params=params, headers=headers)
+
+    async def items(self, path, **params):
+        response = await self.admin_get(f"/console/api/{path}", **params)
+        assert response.status_code == 200, response.text
+        return response.json()["items"]
+
+    async def audited(self, count, **filters):
+        """Waits until the audit log has so many records, and returns them all, newest first."""
+
+        async def enough():
+            items = await self.items("calls", **filters)
+            return len(items) >= count and items
+
+        return await eventually(enough)
+
+    async def samples(self):
+        response = await self.admin_get("/metrics")
+        assert response.status_code == 200, response.text
+        return [s for family in text_string_to_metric_families(response.text) for s in family.samples]
+
+    async def metric(self, name, **labels):
+        """The sum of a metric's samples that have these labels."""
+        samples = await self.samples()
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    async def wait_for_metric(self, name, value, **labels):
+        async def is_reached():
+            return await self.metric(name, **labels) == value
+
+        await eventually(is_reached)
 
     def _aim_at(self, url):
         self.url = url
@@ -88,7 +130,18 @@ class InProcessGateway(Gateway):
 
         self._stopped = trio.Event()
         self.running = await self._nursery.start(run)
+        self.admin_token = self.running.new_admin_token or ADMIN_TOKEN
+        self._folder = config_path.parent
         self._aim_at(self.running.url)
+
+    def save(self, config):
+        """Writes the config file. Stopping is quick unless the config says otherwise."""
+        write_config(self._folder, with_quick_drain(config))
+
+    async def reload(self, config=None):
+        if config is not None:
+            self.save(config)
+        await self.running.core.configurator.reload()
 
     async def stop(self):
         self.running.stop()

@@ -92,3 +92,10 @@ CREATE TABLE breaker_history (
     reason TEXT NOT NULL
 );
 CREATE INDEX breaker_history_by_server ON breaker_history (server, id);
+
+-- A cache of embeddings, by a digest of the model and the tool's text.
+CREATE TABLE tool_vectors (
+    digest  TEXT PRIMARY KEY,
+    vector  BLOB NOT NULL,
+    used_at DOUBLE PRECISION NOT NULL
+);

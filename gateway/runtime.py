@@ -66,6 +66,7 @@ async def serve(
                     await upstreams.start(core.fleet.run, first.config, first.rest)
                     async with trio.open_nursery() as services:
                         services.start_soon(configurator.watch)
+                        services.start_soon(core.search.run)
                         services.start_soon(upkeep.follow_state, core)
                         services.start_soon(sweep, core.ledger, core.runner, partial(upkeep.objection, core))
                         app = App(core, listen or config.listen)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AliasChoices,
@@ -116,6 +116,16 @@ class Audit(Section):
 class Log(Section):
     format: Literal["text", "json"] = "text"
     level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Embeddings(Section):
+    url: values.Endpoint
+    model: values.Name
+    api_key: values.HeaderValue | None = None
+
+
+class Search(Section):
+    embeddings: Embeddings | None = None
 
 
 class RateLimit(Section):
@@ -310,6 +320,7 @@ class ToolAcl(Section):
 class KeyGroup(Section):
     description: str = ""
     mcp_tool_acl: ToolAcl = ToolAcl()
+    context_budget_tokens: Annotated[values.Integer, Field(ge=400)] | None = None
     tool_names: Literal["dotted", "portable"] = "dotted"
     max_name_length: values.Integer = Field(default=48, ge=16, le=128)
 
@@ -346,10 +357,12 @@ class Config(Section):
     metrics_token: values.Token | None = None
     allowed_origins: tuple[values.Origin, ...] = ()
     allowed_hosts: tuple[values.HostName, ...] = ()
+    console_variables: tuple[values.Name, ...] = ()
     limits: Limits = Limits()
     approvals: Approvals = Approvals()
     audit: Audit = Audit()
     log: Log = Log()
+    search: Search = Search()
     servers: dict[values.ServerName, Server] = {}
     apis: dict[values.ServerName, Api] = {}
     openapi_config: values.InputFile | None = None

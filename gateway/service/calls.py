@@ -13,6 +13,7 @@ from gateway.service.audit import AuditLog, Trail
 from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
 from gateway.service.request import Request
+from gateway.service.search import Search
 from gateway.service.vetting import UnknownTool, Vetting
 from gateway.tools import builtin
 
@@ -24,6 +25,7 @@ class Calls:
         vetting: Vetting,
         desk: ApprovalDesk,
         dispatcher: Dispatcher,
+        search: Search,
         audit: AuditLog,
         limits: Callable[[], Limits],
     ) -> None:
@@ -31,6 +33,7 @@ class Calls:
         self._vetting = vetting
         self._desk = desk
         self._dispatcher = dispatcher
+        self._search = search
         self._audit = audit
         self._limits = limits
         self._in_flight: Counter[str] = Counter()
@@ -41,18 +44,26 @@ class Calls:
         if self._in_flight[request.caller.id] > (most := self._limits().max_calls_per_key):
             text = f"This key already has {most} calls in flight, so this one did not run. Let some finish."
             raise CallFailure("rate_limited", text, retry_after_secs=1)
-        if name == builtin.CONFIRM and self._fleet.view(request.caller).has_builtin(name):
-            return await self._desk.confirm(request, *builtin.read_confirmation(arguments))
+        if name in builtin.NAMES and name in self._fleet.view(request.caller).builtins:
+            return await self._call_builtin(request, name, arguments)
 
         offer = await self._vetting.find(request.caller, name)
         trail.server, trail.tool = offer.tool.server, offer.tool.dotted
         arguments = offer.upstream_arguments(arguments)
-        if request.is_modern:
+        if request.is_modern and name == request.params["name"]:
             mirrored.check_mirrors(offer.tool.mirrors, arguments, request.headers)
         intent = self._vetting.vet(offer.tool, arguments)
         if intent.approver or request.params.get("requestState") is not None:
             return await self._desk.run(request, intent)
         return await self._dispatcher.send(request, intent)
+
+    async def _call_builtin(self, request: Request, name: str, arguments: Json) -> Json:
+        if name == builtin.CALL:
+            return await self._call(request, *builtin.read_call(arguments))
+        if name == builtin.CONFIRM:
+            return await self._desk.confirm(request, *builtin.read_confirmation(arguments))
+        found = await self._search.search(request.caller, arguments, request.revision)
+        return {"content": [translate.json_block(found)], "structuredContent": found}
 
     async def call_tool(self, request: Request) -> bytes:
         """The encoded result. However the call ends, it leaves one audit record."""

@@ -15,6 +15,7 @@ from gateway.service.keyring import Keyring
 from gateway.service.methods import Methods
 from gateway.service.metrics import Metrics
 from gateway.service.reload import Accepted, Configurator
+from gateway.service.search import Search
 from gateway.service.sessions import ClientSession, Sessions
 from gateway.service.vetting import Vetting
 from gateway.store.db import Database
@@ -42,10 +43,17 @@ class Core:
         self.ledger = Ledger(database, sealer, process=secrets.token_hex(8))
         self.runner = Runner(self.ledger, self.vetting, self._dispatcher)
         self._desk = ApprovalDesk(self.ledger, self.runner, lambda: self.config.approvals)
+        self.search = Search(self.fleet, self.keyring, database, lambda: self.config.search)
         calls = Calls(
-            self.fleet, self.vetting, self._desk, self._dispatcher, self.audit, lambda: self.config.limits
+            self.fleet,
+            self.vetting,
+            self._desk,
+            self._dispatcher,
+            self.search,
+            self.audit,
+            lambda: self.config.limits,
         )
-        self.methods = Methods(self.fleet, self.keyring, calls)
+        self.methods = Methods(self.fleet, self.keyring, calls, self.search)
         self._admit(configurator.current)
 
     def apply(self, accepted: Accepted) -> None:

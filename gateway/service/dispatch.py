@@ -45,6 +45,7 @@ class Dispatcher:
         """With `claim`, that is the last step before sending, and the call then outlasts its caller."""
         key_id, throttle = request.caller.id, self._fleet.throttles[intent.tool.server]
         deadline = trio.current_time() + intent.upstream.settings.timeout_secs
+        self._refuse_if_paused(intent.tool.server)
         intent.upstream.health.refuse_if_unwell()
         throttle.check_rate(key_id, intent.arguments)
         slots = throttle.slots(key_id)
@@ -58,6 +59,10 @@ class Dispatcher:
                 slots.release()
         throttle.charge(key_id, result)
         return result
+
+    def _refuse_if_paused(self, server: str) -> None:
+        if server in self._fleet.paused:
+            raise CallFailure("unavailable", f"An administrator has paused the server {server}. {_NOT_RUN}")
 
     async def _take_slot(self, slots: trio.CapacityLimiter, server: str, deadline: float) -> bool:
         """Returns whether the call had to wait."""
@@ -79,6 +84,7 @@ class Dispatcher:
         current = self._vetting.again(request.caller, intent.tool.dotted, intent.arguments)
         if current is None:
             raise UnknownTool(intent.tool.dotted)
+        self._refuse_if_paused(intent.tool.server)
         if current.approver and not intent.approver:
             raise CallFailure("unavailable", f"The tool now needs approval; call it again. {_NOT_RUN}")
         return current

@@ -1,7 +1,7 @@
 """All upstreams, and the catalog that is made from them."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import trio
 
@@ -9,8 +9,9 @@ from gateway.config.model import Api, Config, Server
 from gateway.policy.breaker import BreakerState
 from gateway.service.keyring import Caller
 from gateway.service.throttle import Throttle
-from gateway.tools.catalog import Catalog, Group, Shelf, View
+from gateway.tools.catalog import Catalog, View
 from gateway.tools.rest_tools import RestApi
+from gateway.tools.shelf import Group, Shelf
 from gateway.upstream.connector import Owner
 from gateway.upstream.supervisor import Supervisor
 
@@ -26,6 +27,7 @@ class Fleet:
         self.catalog = Catalog((), {})
         self.catalog_replaced = trio.Event()
         self.ready = trio.Event()
+        self.paused: frozenset[str] = frozenset()
         self._on_breaker = on_breaker
         self._groups: dict[str, Group] = {}
         self._shelves: dict[str, Shelf] = {}
@@ -82,6 +84,12 @@ class Fleet:
             self._nursery.start_soon(new.run)
         self._shelve(self.upstreams[name])
 
+    def set_paused(self, names: Iterable[str]) -> None:
+        """A paused upstream keeps its connections, but is not listed and takes no new calls."""
+        if (paused := frozenset(names)) != self.paused:
+            self.paused = paused
+            self.publish()
+
     def view(self, caller: Caller) -> View:
         return self.catalog.view(caller.group, caller.server)
 
@@ -126,6 +134,7 @@ class Fleet:
         """Make a new catalog, and have every open stream check whether its list changed."""
         upstreams = self.upstreams.values()
         hidden = [upstream.name for upstream in upstreams if upstream.state in ("unhealthy", "circuit_open")]
+        hidden += self.paused
         self._unsettled = [up for up in upstreams if up.defers and not up.settled.is_set()]
         self.catalog = Catalog(
             self._shelves.values(), self._groups, hidden, chat_fallback=self._chat_fallback

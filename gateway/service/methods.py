@@ -4,13 +4,14 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from gateway.errors import RpcError
+from gateway.errors import CallFailure, RpcError
 from gateway.protocol import jsonrpc, modern, revisions, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.service.calls import Calls
 from gateway.service.fleet import Fleet
 from gateway.service.keyring import Caller, Keyring
 from gateway.service.request import Request
+from gateway.service.search import Search
 
 log = logging.getLogger("gateway")
 
@@ -20,10 +21,15 @@ _CAPABILITIES = {"tools": {"listChanged": True}}
 
 
 class Methods:
-    def __init__(self, fleet: Fleet, keyring: Keyring, calls: Calls) -> None:
+    def __init__(self, fleet: Fleet, keyring: Keyring, calls: Calls, search: Search) -> None:
         self._fleet = fleet
         self._keyring = keyring
-        both: dict[str, Handler] = {"tools/list": self._list_tools, "tools/call": calls.call_tool}
+        self._search = search
+        both: dict[str, Handler] = {
+            "tools/list": self._list_tools,
+            "tools/call": calls.call_tool,
+            "tools/search": self._search_tools,
+        }
         self._legacy = {**both, "initialize": self._initialize, "ping": self._ping}
         self._modern = {**both, "server/discover": self._discover}
 
@@ -69,6 +75,12 @@ class Methods:
             raise RpcError(jsonrpc.INVALID_PARAMS, "Invalid cursor: the list comes in one page")
         await self._fleet.load_for(request.caller)
         return self._fleet.view(self._keyring.refreshed(request.caller)).listing(request.is_modern)
+
+    async def _search_tools(self, request: Request) -> Json:
+        try:
+            return await self._search.search(request.caller, request.params, request.revision)
+        except CallFailure as failure:
+            raise RpcError(jsonrpc.INVALID_PARAMS, str(failure)) from None
 
     async def announce_changes(self, caller: Caller, announce: Callable[[str], None]) -> NoReturn:
         """Give `announce` the name of a notification whenever what this caller can see has changed."""

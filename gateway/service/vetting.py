@@ -8,9 +8,9 @@ from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.service.fleet import Fleet
 from gateway.service.keyring import Caller, Keyring
-from gateway.tools.catalog import Offer
 from gateway.tools.definitions import Tool
 from gateway.tools.rest_request import build_request
+from gateway.tools.shelf import Offer
 from gateway.tools.validation import check_arguments
 from gateway.upstream.supervisor import Supervisor
 

@@ -1,123 +1,17 @@
-"""An immutable snapshot of every tool, and what each key group sees of it.
-
-Work is cached on the object that it depends on, so a change to one server or group redoes only its own part.
-"""
+"""An immutable snapshot of every tool, and what each key group sees of it."""
 
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
-from gateway.config.model import KeyGroup, Upstream
-from gateway.policy.acl import Acl
-from gateway.policy.approval import Approver
-from gateway.protocol import jsonrpc, modern, translate
-from gateway.protocol.jsonrpc import Json
-from gateway.tools import builtin
-from gateway.tools.definitions import Tool
-from gateway.tools.names import portable_name
-from gateway.tools.portable import PortableSchema, reshape
+from gateway.config.model import KeyGroup
+from gateway.policy.buckets import BYTES_PER_TOKEN
+from gateway.protocol import jsonrpc, modern
+from gateway.tools import budget, builtin
+from gateway.tools.shelf import Group, Offer, Share, Shelf
 
 log = logging.getLogger("gateway")
-
-
-class Group:
-    def __init__(self, settings: KeyGroup) -> None:
-        self.settings = settings
-        rules = settings.mcp_tool_acl
-        self.acl = Acl(rules.allowed_tools, rules.denied_tools, rules.allowed_tags)
-
-
-@dataclass(frozen=True, eq=False)
-class Offer:
-    """A tool as one group sees it."""
-
-    tool: Tool
-    name: str
-    portable: bool
-
-    @cached_property
-    def _reshaped(self) -> PortableSchema:
-        reshaped = reshape(self.tool.definition["inputSchema"])
-        if reshaped.problem:
-            log.warning("%s is listed without its arguments: %s", self.tool.dotted, reshaped.problem)
-        return reshaped
-
-    @cached_property
-    def definition(self) -> Json:
-        definition = {**self.tool.definition, "name": self.name}
-        if self.portable:
-            definition["inputSchema"] = self._reshaped.schema
-        return definition
-
-    def upstream_arguments(self, arguments: Json) -> Json:
-        return self._reshaped.restore(arguments) if self.portable else arguments
-
-
-@dataclass(eq=False)
-class Share:
-    """The tools of one server that one group may use, by the upstream's names."""
-
-    offers: dict[str, Offer]
-    _encoded: dict[bool, bytes] = field(default_factory=dict)
-
-    def encoded(self, is_modern: bool) -> bytes:
-        """The definitions as the items of a JSON array."""
-        if is_modern not in self._encoded:
-            tools = [translate.tool_for(is_modern, offer.definition) for offer in self.offers.values()]
-            self._encoded[is_modern] = jsonrpc.encode(tools)[1:-1]
-        return self._encoded[is_modern]
-
-    @cached_property
-    def approvers(self) -> set[Approver | None]:
-        return {offer.tool.approver for offer in self.offers.values()}
-
-    @cached_property
-    def digest(self) -> bytes:
-        return hashlib.sha256(self.encoded(False)).digest()
-
-
-class Shelf:
-    """One server's tools, with its `tools` settings applied. `tools` is None until it has listed them."""
-
-    def __init__(self, name: str, settings: Upstream, tools: list[Tool] | None) -> None:
-        self.name = name
-        self.settings = settings
-        self.source = tools
-        self.known = tools is not None
-        self.tools = {tool.name: tool for found in tools or () if (tool := self._configured(found))}
-        self._shares: WeakKeyDictionary[Group, dict[bool, Share]] = WeakKeyDictionary()
-
-    def _configured(self, tool: Tool) -> Tool | None:
-        override = self.settings.override_for(tool.name)
-        if override.description is not None:
-            tool = replace(tool, definition={**tool.definition, "description": override.description})
-        if override.approval:
-            tool = replace(tool, approver=override.approver or "user")
-        return tool if override.enabled else None
-
-    def permits(self, group: Group, tool_name: str) -> bool:
-        return group.acl.decide(self.name, tool_name, self.settings.tags).allowed
-
-    def share(self, group: Group, *, own_names: bool = False) -> Share:
-        shares = self._shares.get(group) or self._shares.setdefault(group, {})
-        if own_names not in shares:
-            permitted = (tool for tool in self.tools.values() if self.permits(group, tool.name))
-            shares[own_names] = Share({t.name: _offer(t, group.settings, own_names) for t in permitted})
-        return shares[own_names]
-
-
-def _offer(tool: Tool, group: KeyGroup, own_name: bool) -> Offer:
-    if own_name:
-        return Offer(tool, tool.name, portable=group.tool_names == "portable")
-    openapi = tool.operation is not None and tool.operation.from_openapi
-    if group.tool_names == "portable":
-        return Offer(
-            tool, portable_name(tool.server, tool.name, group.max_name_length, openapi=openapi), portable=True
-        )
-    return Offer(tool, f"openapi__{tool.server}__{tool.name}" if openapi else tool.dotted, portable=False)
 
 
 class View:
@@ -159,16 +53,21 @@ class View:
         return None
 
     @cached_property
-    def builtins(self) -> list[Json]:
+    def builtins(self) -> frozenset[str]:
+        if not self.group.acl.grants_anything:
+            return frozenset()
         by_chat = {"chat", "user"} if self._catalog.chat_fallback else {"chat"}
         shares = (shelf.share(self.group) for shelf in self._catalog.shelves.values())
-        return [builtin.CONFIRM_TOOL] if any(share.approvers & by_chat for share in shares) else []
-
-    def has_builtin(self, name: str) -> bool:
-        return any(tool["name"] == name for tool in self.builtins)
+        offered = {
+            builtin.SEARCH: True,
+            builtin.CALL: self.group.settings.context_budget_tokens is not None,
+            builtin.CONFIRM: any(share.approvers & by_chat for share in shares),
+        }
+        return frozenset(name for name, wanted in offered.items() if wanted)
 
     @cached_property
-    def _listed(self) -> list[Share]:
+    def listed_shares(self) -> list[Share]:
+        """What can be called now, whether or not the budget has room for it."""
         shelves = self._catalog.shelves.values()
         shares = (shelf.share(self.group) for shelf in shelves if shelf.name not in self._catalog.hidden)
         return [share for share in shares if share.offers]
@@ -176,19 +75,35 @@ class View:
     @cached_property
     def fingerprint(self) -> bytes:
         """Changes when, and only when, this group's list does."""
-        return hashlib.sha256(
-            b"".join([jsonrpc.encode(self.builtins), *(share.digest for share in self._listed)])
-        ).digest()
+        if self.group.settings.context_budget_tokens is not None:
+            return hashlib.sha256(self.listing(False)).digest()
+        parts = [*self._encoded_builtins(0), *(share.digest for share in self.listed_shares)]
+        return hashlib.sha256(b"".join(parts)).digest()
 
     def listing(self, is_modern: bool) -> bytes:
         """The encoded result of `tools/list`."""
         if is_modern not in self._listings:
-            tools = b",".join(
-                [*map(jsonrpc.encode, self.builtins), *(share.encoded(is_modern) for share in self._listed)]
-            )
             rest = b"," + jsonrpc.encode(modern.stamp(modern.UNCACHED))[1:] if is_modern else b"}"
-            self._listings[is_modern] = b'{"tools":[%b]%b' % (tools, rest)
+            self._listings[is_modern] = b'{"tools":[%b]%b' % (b",".join(self._encoded_tools(is_modern)), rest)
         return self._listings[is_modern]
+
+    def _encoded_tools(self, is_modern: bool) -> list[bytes]:
+        tokens = self.group.settings.context_budget_tokens
+        if tokens is None:
+            return [*self._encoded_builtins(0), *(share.encoded(is_modern) for share in self.listed_shares)]
+        entries = [entry for share in self.listed_shares for entry in share.entries(is_modern)]
+        # The note on unlisted tools takes room too, so it is reckoned with only when it is needed.
+        for most_unlisted in (0, len(entries) + 1):
+            own = sum(len(tool) + 1 for tool in self._encoded_builtins(most_unlisted))
+            kept = budget.fit(entries, tokens * BYTES_PER_TOKEN - len(b"[") - own)
+            if len(kept) == len(entries):
+                break
+        return [*self._encoded_builtins(len(entries) - len(kept)), *kept]
+
+    def _encoded_builtins(self, unlisted: int) -> list[bytes]:
+        servers = [share.server for share in self.listed_shares]
+        tools = (builtin.search_tool(servers, unlisted), builtin.CALL_TOOL, builtin.CONFIRM_TOOL)
+        return [jsonrpc.encode(tool) for tool in tools if tool["name"] in self.builtins]
 
 
 class ServerView(View):
@@ -196,7 +111,7 @@ class ServerView(View):
 
     def __init__(self, catalog: "Catalog", group: Group, shelf: Shelf) -> None:
         super().__init__(catalog, group)
-        self.builtins = []
+        self.builtins = frozenset()
         self._shelf = shelf
         self._share = shelf.share(group, own_names=True)
 
@@ -211,7 +126,7 @@ class ServerView(View):
         return super().unlisted_server_for(f"{self._shelf.name}.{name}")
 
     @cached_property
-    def _listed(self) -> list[Share]:
+    def listed_shares(self) -> list[Share]:
         return [self._share] if self._share.offers and self._shelf.name not in self._catalog.hidden else []
 
 

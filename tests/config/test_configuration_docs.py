@@ -19,6 +19,8 @@ HEADINGS = {
     model.Approvals: "Approvals",
     model.Audit: "Audit",
     model.Log: "Log",
+    model.Search: "Search",
+    model.Embeddings: "Embeddings",
     model.Api: "APIs",
     model.OperationPolicy: "Operations",
     model.RateLimit: "Rate limit",

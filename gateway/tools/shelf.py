@@ -1,0 +1,137 @@
+"""One server's tools, and each key group's share of them.
+
+Work is cached on the object that it depends on, so a change to one server or group redoes only its own part.
+"""
+
+import hashlib
+import logging
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from gateway.config.model import KeyGroup, Upstream
+from gateway.policy.acl import Acl
+from gateway.policy.approval import Approver
+from gateway.protocol import jsonrpc, translate
+from gateway.protocol.jsonrpc import Json
+from gateway.tools import budget
+from gateway.tools.definitions import Tool
+from gateway.tools.names import portable_name
+from gateway.tools.portable import PortableSchema, reshape
+
+log = logging.getLogger("gateway")
+
+
+class Group:
+    def __init__(self, settings: KeyGroup) -> None:
+        self.settings = settings
+        rules = settings.mcp_tool_acl
+        self.acl = Acl(rules.allowed_tools, rules.denied_tools, rules.allowed_tags)
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A tool as one group sees it."""
+
+    tool: Tool
+    name: str
+    portable: bool
+
+    @cached_property
+    def _reshaped(self) -> PortableSchema:
+        reshaped = reshape(self.tool.definition["inputSchema"])
+        if reshaped.problem:
+            log.warning("%s is listed without its arguments: %s", self.tool.dotted, reshaped.problem)
+        return reshaped
+
+    @cached_property
+    def definition(self) -> Json:
+        definition = {**self.tool.definition, "name": self.name}
+        if self.portable:
+            definition["inputSchema"] = self._reshaped.schema
+        return definition
+
+    def upstream_arguments(self, arguments: Json) -> Json:
+        return self._reshaped.restore(arguments) if self.portable else arguments
+
+
+@dataclass(eq=False)
+class Share:
+    """The tools of one server that one group may use, by the upstream's names."""
+
+    server: str
+    priority: int
+    offers: dict[str, Offer]
+    _entries: dict[bool, list[budget.Entry]] = field(default_factory=dict)
+    _encoded: dict[bool, bytes] = field(default_factory=dict)
+
+    def encoded(self, is_modern: bool) -> bytes:
+        """The definitions as the items of a JSON array."""
+        if is_modern not in self._encoded:
+            tools = [translate.tool_for(is_modern, offer.definition) for offer in self.offers.values()]
+            self._encoded[is_modern] = jsonrpc.encode(tools)[1:-1]
+        return self._encoded[is_modern]
+
+    def entries(self, is_modern: bool) -> list[budget.Entry]:
+        if is_modern not in self._entries:
+            tools = (translate.tool_for(is_modern, offer.definition) for offer in self.offers.values())
+            self._entries[is_modern] = [
+                budget.Entry(
+                    self.priority, jsonrpc.encode(tool), jsonrpc.encode(budget.without_descriptions(tool))
+                )
+                for tool in tools
+            ]
+        return self._entries[is_modern]
+
+    @cached_property
+    def approvers(self) -> set[Approver | None]:
+        return {offer.tool.approver for offer in self.offers.values()}
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.encoded(False)).digest()
+
+
+class Shelf:
+    """One server's tools, with its `tools` settings applied. `tools` is None until it has listed them."""
+
+    def __init__(self, name: str, settings: Upstream, tools: list[Tool] | None) -> None:
+        self.name = name
+        self.settings = settings
+        self.source = tools
+        self.known = tools is not None
+        self.tools = {tool.name: tool for found in tools or () if (tool := self._configured(found))}
+        self._shares: WeakKeyDictionary[Group, dict[bool, Share]] = WeakKeyDictionary()
+
+    def _configured(self, tool: Tool) -> Tool | None:
+        override = self.settings.override_for(tool.name)
+        if override.description is not None:
+            tool = replace(tool, definition={**tool.definition, "description": override.description})
+        if override.approval:
+            tool = replace(tool, approver=override.approver or "user")
+        return tool if override.enabled else None
+
+    def permits(self, group: Group, tool_name: str) -> bool:
+        return group.acl.decide(self.name, tool_name, self.settings.tags).allowed
+
+    def share(self, group: Group, *, own_names: bool = False) -> Share:
+        shares = self._shares.get(group) or self._shares.setdefault(group, {})
+        if own_names not in shares:
+            permitted = (tool for tool in self.tools.values() if self.permits(group, tool.name))
+            shares[own_names] = Share(
+                self.name,
+                self.settings.priority,
+                {t.name: _offer(t, group.settings, own_names) for t in permitted},
+            )
+        return shares[own_names]
+
+
+def _offer(tool: Tool, group: KeyGroup, own_name: bool) -> Offer:
+    if own_name:
+        return Offer(tool, tool.name, portable=group.tool_names == "portable")
+    openapi = tool.operation is not None and tool.operation.from_openapi
+    if group.tool_names == "portable":
+        return Offer(
+            tool, portable_name(tool.server, tool.name, group.max_name_length, openapi=openapi), portable=True
+        )
+    return Offer(tool, f"openapi__{tool.server}__{tool.name}" if openapi else tool.dotted, portable=False)

@@ -122,23 +122,26 @@ class Embedder:
         except StateError as error:
             log.warning("search has no cached vectors: %s", error)
             stored = {}
-        by_server: dict[str, list[Tool]] = {}
-        # What failed goes last, so that a text which the endpoint refuses holds up no other server.
-        for tool in sorted(missing, key=lambda tool: self._failed_at.get(tool, -math.inf)):
+        for tool in missing:
             if self._fits(stored.get(digests[tool])):
                 self._vectors[tool] = stored[digests[tool]]
-            else:
-                by_server.setdefault(tool.server, []).append(tool)
-        for tools in by_server.values():
-            try:
-                for start in range(0, len(tools), _BATCH_SIZE):
-                    await self._embed_tools(tools[start : start + _BATCH_SIZE], digests)
-            except UpstreamFailure:
-                self._failed_at.update(dict.fromkeys(tools, trio.current_time()))
-                raise
+        missing = [tool for tool in missing if not self._fits(self._vectors.get(tool))]
+        # What failed goes last, so that a text which the endpoint refuses holds up no other.
+        missing.sort(key=lambda tool: self._failed_at.get(tool, -math.inf))
+        for start in range(0, len(missing), _BATCH_SIZE):
+            await self._embed_tools(missing[start : start + _BATCH_SIZE], digests)
 
     async def _embed_tools(self, tools: list[Tool], digests: dict[Tool, str]) -> None:
-        made = await self._endpoint.embed([text_of(tool) for tool in tools], _BATCH_SECS)
+        try:
+            made = await self._endpoint.embed([text_of(tool) for tool in tools], _BATCH_SECS)
+        except UpstreamFailure as failure:
+            if failure.fault or len(tools) == 1:
+                self._failed_at.update(dict.fromkeys(tools, trio.current_time()))
+                raise
+            # The endpoint takes fewer texts at once, or objects to one of these.
+            await self._embed_tools(tools[: len(tools) // 2], digests)
+            await self._embed_tools(tools[len(tools) // 2 :], digests)
+            return
         self._vectors.update(zip(tools, made, strict=True))
         self._vector_size = len(made[0])
         rows = {digests[tool]: self._vectors[tool] for tool in tools}

@@ -118,7 +118,9 @@ class Search:
         return list(dict.fromkeys(offer.tool for share in shares for offer in share.offers.values()))
 
     async def _prune_vectors(self, embedder: Embedder | None) -> NoReturn:
-        await (self._fleet.ready.wait() if embedder else trio.sleep(_PRUNE_EVERY_SECS))
+        if embedder is None:
+            await trio.sleep(_PRUNE_EVERY_SECS)
+        await self._fleet.ready.wait()
         while True:
             in_use = map(embedder.digest, self._callable_tools()) if embedder else ()
             try:

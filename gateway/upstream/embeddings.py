@@ -12,6 +12,7 @@ from gateway.protocol import jsonrpc
 from gateway.upstream.http import HttpPool, Url, broken
 
 _MAX_BYTES_PER_VECTOR = 512 * 1024
+_REFUSED_INPUT = (400, 413, 422)
 
 
 class EmbeddingsEndpoint:
@@ -33,7 +34,8 @@ class EmbeddingsEndpoint:
         with trio.move_on_after(within_secs) as patience:
             async with self.pool.exchange("POST", self.url, self._headers, request) as reply:
                 if reply.status != 200:
-                    raise broken(f"answered HTTP {reply.status}")
+                    cause, fault = f"answered HTTP {reply.status}", reply.status not in _REFUSED_INPUT
+                    raise UpstreamFailure("upstream_error", cause, may_have_run=True, fault=fault)
                 body = await reply.read(limit)
         if patience.cancelled_caught:
             raise UpstreamFailure("timeout", f"did not answer in {within_secs:g} s", may_have_run=True)

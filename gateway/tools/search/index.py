@@ -19,7 +19,7 @@ Scores = NDArray[np.float64]
 # Unit vectors as float32 bytes: the query's, and one for each of an index's tools, in order.
 Meaning = tuple[bytes, Sequence[bytes]]
 
-_NAME_WEIGHT = 2
+_NAME_WEIGHT = 3
 _MAX_FIELD_LENGTH = 4000
 _KEYWORD_SHARE = 0.25
 # A tool that has no word in common with the query needs this cosine to count as a match.

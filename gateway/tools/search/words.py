@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 # English function words, and what an apostrophe leaves behind. "up", "off" and the like tell tools apart.
 _FUNCTION_WORDS = """

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-import trio
 
 from gateway.service import embedder, search
 from tests.support import wire
 from tests.support.gateways import config_for
-from tests.support.waiting import Background, eventually, together
+from tests.support.upstream import hang
+from tests.support.waiting import eventually, together
 
 SECRET = "embeddings-secret-0123456789"
 WITHOUT_PAYROLL = {"allowed_tools": ["*"], "denied_tools": ["mock.payroll"]}
@@ -103,7 +103,7 @@ async def test_a_denied_tool_is_not_found_or_called_and_moves_no_score(
     assert await eventually(lambda: results(client, "report mail")) == with_it_hidden
 
 
-async def test_a_right_withdrawn_during_a_search_is_honoured(start_gateway, office, model, nursery):
+async def test_a_right_withdrawn_during_a_search_is_honoured(start_gateway, office, model):
     gateway = await start_gateway(blended(office, model))
     client = await gateway.connect()
     assert await names(client, "wages") == ["mock.payroll"]
@@ -114,7 +114,7 @@ async def test_a_right_withdrawn_during_a_search_is_honoured(start_gateway, offi
         await model.embed(http)
 
     model.answer = withdraw_then_answer
-    assert await Background(nursery, names, client, "wages").result() == []
+    assert await names(client, "wages") == []
 
 
 @pytest.mark.parametrize("path", ["/v1", "/v1/embeddings"])
@@ -156,7 +156,7 @@ FAILURES = {
     "not numbers": lambda http: http.respond(200, {"data": [{"embedding": ["a"]}]}),
     "too large": lambda http: http.respond(200, b" " * 600_000),
     "dropped": lambda http: http.drop(),
-    "silent": lambda http: trio.sleep_forever(),
+    "silent": hang,
 }
 
 

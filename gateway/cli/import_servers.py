@@ -5,7 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,8 @@ def import_servers(file: Path) -> None:
 
 
 def _read(file: Path, notes: list[str]) -> Any:
-    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def mapping(members: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        pairs = list(members)
         repeated = [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]
         notes.extend(f"{key!r} is given more than once; the last one counts" for key in repeated)
         return dict(pairs)
@@ -220,7 +221,7 @@ class _Conversion:
         server: dict[str, Any] = {"endpoint": self._url(url, field)}
         try:
             if not _MARK.match(url):
-                sample = re.sub(f":{_MARK.pattern}", ":1", server["endpoint"])
+                sample = re.sub(f":{_MARK.pattern}", ":1", url)
                 values.check_endpoint(SecretStr(_MARK.sub("x", sample)))
         except ValueError as error:
             raise _Unusable(f"its {field} {error}") from None
@@ -283,7 +284,7 @@ class _Conversion:
         ]
 
     def _argument(self, word: str, option: str, place: str) -> str:
-        if _SECRET_NAME.search(option) and not word.startswith("--"):
+        if _SECRET_NAME.search(option) and not re.fullmatch(r"--.*|-[A-Za-z]", word):
             return self._secret(option, word, place)
         if _URL.fullmatch(word):
             return self._url(word, place)
@@ -386,8 +387,11 @@ def _holds_secret(text: str) -> bool:
 
 
 def _looks_random(text: str) -> bool:
-    runs = re.findall(r"[A-Za-z0-9]{12,}", text)
-    return bool(_TOKEN.search(text)) or any(re.search(r"[A-Za-z]\d|\d[A-Za-z]", run) for run in runs)
+    """A known shape of token, or a long run with digits in several places or among mixed capitals."""
+    return bool(_TOKEN.search(text)) or any(
+        len(re.findall(r"\d+", run)) > 1 or re.search(r"\d{6}", run) or re.match(r"(?=.*\d)(?=.+[A-Z])", run)
+        for run in re.findall(r"[A-Za-z0-9]{12,}", text)
+    )
 
 
 def _text(value: Any, field: str) -> str:

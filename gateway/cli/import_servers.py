@@ -378,7 +378,7 @@ class _Conversion:
 
 def _holds_secret(text: str) -> bool:
     """Whether free text, such as JSON, a shell line or a connection string, has a credential in it."""
-    names = re.findall(r"""(?<![\w-])([\w-]+)["']?\s*[=:]|(?<!\S)(--?[\w-]+|[Bb]earer)\s""", text)
+    names = re.findall(r"""(?<![\w/-])([\w-]+)["']?\s*[=:]|(?<!\S)(--?[\w-]+|[Bb]earer)\s""", text)
     return (
         any(_SECRET_NAME.search(name or option) for name, option in names)
         or re.search(r"://[^/\s]*@|\w:[^\s/@:]+@", text) is not None

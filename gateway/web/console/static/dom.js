@@ -1,0 +1,52 @@
+// Strings only ever become text nodes here. The page's policy also forbids every way of parsing HTML.
+
+const PROPERTIES = new Set(["value", "checked", "indeterminate"]);
+
+function build(node, classes, parts) {
+  if (classes.length) node.classList.add(...classes);
+  const attributes = parts[0]?.constructor === Object ? parts.shift() : {};
+  node.append(...present(parts));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === undefined || value === null || value === false) continue;
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (PROPERTIES.has(name)) node[name] = value;
+    else node.setAttribute(name, value === true ? "" : value);
+  }
+  return node;
+}
+
+const present = (parts) => parts.flat(Infinity).filter((part) => part || part === 0);
+
+/** `h("a.button", {href}, "Text")`. The attributes are optional, and empty children are skipped. */
+export function h(selector, ...parts) {
+  const [tag, ...classes] = selector.split(".");
+  return build(document.createElement(tag), classes, parts);
+}
+
+export function svg(selector, ...parts) {
+  const [tag, ...classes] = selector.split(".");
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
+}
+
+/** Replaces a node's children. The keyboard's focus moves to the like of whatever had it. */
+export function fill(node, ...children) {
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  node.replaceChildren(...present(children));
+  if (focused && focused !== node) {
+    const likeness = (other) => other.ariaLabel ?? other.getAttribute("href") ?? other.textContent;
+    const heir = [...node.querySelectorAll(focused.tagName)].find((n) => likeness(n) === likeness(focused));
+    heir?.focus({ preventScroll: true });
+  }
+  return node;
+}
+
+let lastId = 0;
+export const newId = () => `id-${++lastId}`;
+
+export function debounce(action, ms) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, ms);
+  };
+}

@@ -1,0 +1,81 @@
+import * as api from "./api.js";
+import { fill, h, svg } from "./dom.js";
+import { askForLogin, brand } from "./pages/login.js";
+import { poll, route } from "./router.js";
+import { button, empty, notice } from "./widgets.js";
+
+const MENU = [
+  ["overview", "Overview", "M3 13V8m5 5V3m5 10V6"],
+  ["servers", "Servers", "M2.5 3h11v4h-11zm0 6h11v4h-11zM5 5h0m0 6h0"],
+  ["groups", "Key groups", "M8 2l5 2v4c0 3-2 5-5 6-3-1-5-3-5-6V4z"],
+  ["keys", "Access keys", "M8 10.5a3 3 0 11-6 0 3 3 0 016 0zM7.3 8.3L13 2.5m-2 2l2 2"],
+  ["approvals", "Approvals", "M14 8A6 6 0 112 8a6 6 0 0112 0zM5.5 8l2 2 3-3.5"],
+  ["playground", "Playground", "M4.5 3l8 5-8 5z"],
+  ["audit", "Audit log", "M3 4h10M3 8h10M3 12h6"],
+  ["revisions", "Revisions", "M14 8A6 6 0 112 8a6 6 0 0112 0zM8 5v3l2 1.5"],
+  ["export", "Export", "M8 2v8M5 7l3 3 3-3M3 13h10"],
+];
+const MENU_ENTRY_OF = { "": "overview", start: "overview", apis: "servers", new: "servers" };
+const THEMES = ["system", "light", "dark"];
+const MOST_COUNTED = 20;
+
+const waiting = h("span.count", { hidden: true });
+const offline = h("div", { hidden: true }, notice("bad", "The gateway cannot be reached, so what you see may be out of date. Trying again…"));
+const outlet = h("main", { tabindex: -1 });
+const links = MENU.map(([id, text, shape]) =>
+  h("a", { href: `#/${id}` }, svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: shape })), text, id === "approvals" && waiting));
+
+function themeButton() {
+  const root = document.documentElement;
+  const node = button("", () => apply(THEMES[(THEMES.indexOf(root.dataset.theme) + 1) % THEMES.length]), "quiet.small");
+  function apply(theme) {
+    localStorage.theme = root.dataset.theme = theme;
+    node.textContent = `Theme: ${theme}`;
+  }
+  apply(localStorage.theme ?? "system");
+  return node;
+}
+
+function retitle() {
+  const title = outlet.querySelector("h1")?.textContent;
+  document.title = `${waiting.hidden ? "" : `(${waiting.textContent}) `}${title ? `${title} · ` : ""}MCP Gateway`;
+}
+
+async function countWaiting() {
+  try {
+    const { items, next_cursor: more } = await api.get("/approvals", { state: "pending", limit: MOST_COUNTED });
+    fill(waiting, `${items.length}${more ? "+" : ""}`).hidden = items.length === 0;
+    offline.hidden = true;
+    retitle();
+  } catch {
+    offline.hidden = false;
+  }
+}
+
+function markMenu(page) {
+  const here = `#/${MENU_ENTRY_OF[page.section] ?? page.section}`;
+  for (const entry of links) entry.ariaCurrent = entry.hash === here ? "page" : null;
+  links.find((entry) => entry.ariaCurrent)?.scrollIntoView({ block: "nearest", inline: "center" });
+  retitle();
+}
+
+async function logOut() {
+  await api.remove("/session");
+  location.reload();
+}
+
+const shell = h("div.shell",
+  button("Skip to content", () => outlet.focus(), "skip"),
+  h("aside", brand(), h("nav", { "aria-label": "Main" }, links), h("footer", themeButton(), button("Log out", logOut, "quiet.small"))),
+  h("div.content", offline, outlet));
+
+try {
+  await api.openSession(askForLogin);
+  document.body.append(shell, h("div.toasts", { role: "status" }));
+  route(outlet, markMenu);
+  addEventListener("approvalschange", countWaiting);
+  countWaiting();
+  poll(4000, countWaiting);
+} catch (error) {
+  document.body.append(empty("The console could not start", error.message, button("Try again", () => location.reload())));
+}

@@ -1,0 +1,82 @@
+import * as api from "../api.js";
+import { labelled, textControl } from "../controls.js";
+import { debounce, fill, h, newId } from "../dom.js";
+import { bytes, duration, localInput, moment } from "../format.js";
+import { pretty } from "../json.js";
+import { badge, button, code, dialog, empty, facts, failure, heading, link, table } from "../widgets.js";
+
+const OUTCOMES = ["ok", "tool_error", "rpc_error", "denied", "invalid_arguments", "unavailable", "circuit_open", "rate_limited", "timeout", "upstream_error",
+  "result_too_large", "approval_pending", "approval_rejected", "approval_invalid", "outcome_unknown", "cancelled"];
+
+const COLUMNS = [
+  ["Time", (call) => button(moment(call.at), () => showCall(call), "plain"), "when"],
+  ["Key", (call) => call.key, "wide"],
+  ["Tool", (call) => h("code", call.tool)],
+  ["Outcome", (call) => badge(call.outcome)],
+  ["Took", (call) => duration(call.duration_ms), "num.wide"],
+  ["Sent", (call) => bytes(call.request_bytes), "num.wide"],
+  ["Received", (call) => bytes(call.result_bytes), "num.wide"],
+];
+
+export default async function audit(page) {
+  const [keys, servers] = await Promise.all([api.items("/access-keys"), api.upstreams()]);
+  function text(name, label, suggestions = [], placeholder = "Any") {
+    const control = labelled(textControl(page.query[name], { placeholder }), { label });
+    const id = newId();
+    control.input.setAttribute("list", id);
+    control.node.append(h("datalist", { id }, suggestions.map((value) => h("option", { value }))));
+    return [name, control];
+  }
+  function instant(name, label) {
+    const { input } = textControl(Date.parse(page.query[name]) ? localInput(page.query[name]) : "", { type: "datetime-local" });
+    return [name, labelled({ node: input, input, read: () => input.value && new Date(input.value).toISOString() }, { label })];
+  }
+  const filters = [
+    text("key", "Key", keys.map((key) => key.name)), text("server", "Server", servers.map((server) => server.name)), text("tool", "Tool", [], "server.tool"),
+    text("outcome", "Outcome", OUTCOMES), text("request_id", "Request ID"), instant("since", "From"), instant("until", "Until"),
+  ];
+  const results = h("div");
+  const download = h("a.button", { download: "calls.csv" }, "Download CSV");
+  let turns = 0;
+
+  async function load() {
+    const turn = ++turns;
+    const query = Object.fromEntries(filters.map(([name, control]) => [name, control.read()]));
+    page.remember(api.withQuery("#/audit", query));
+    download.href = api.withQuery(`${api.BASE}/calls.csv`, query);
+    const content = await calls(query).catch(failure);
+    if (turn === turns) fill(results, content);
+  }
+  await load();
+  return [
+    heading("Audit log", { lead: "Every tool call, newest first.", actions: [button("Refresh", load), download] }),
+    h("div.filters", { role: "search", oninput: debounce(load, 250) }, filters.map(([, control]) => control.node)),
+    results,
+  ];
+}
+
+async function calls(query) {
+  let { items, next_cursor: cursor } = await api.get("/calls", query);
+  if (!items.length) {
+    return Object.values(query).some(Boolean) ? empty("No calls match", "Filters match whole values.", h("a.button", { href: "#/audit" }, "Clear the filters"))
+      : empty("No calls yet", "Each call is recorded here, whether it ran or was refused.");
+  }
+  const rows = table(COLUMNS, items);
+  const more = button("Show older", async () => {
+    ({ items, next_cursor: cursor } = await api.get("/calls", { ...query, cursor }));
+    rows.extend(items);
+    more.hidden = !cursor;
+  }, "more");
+  more.hidden = !cursor;
+  rows.append(more);
+  return rows;
+}
+
+function showCall(call) {
+  const kept = (title, value) => value !== undefined && [h("h3", title), code(typeof value === "string" ? value : pretty(value))];
+  const node = dialog(call.tool, facts([
+    ["Outcome", badge(call.outcome)], ["Time", moment(call.at)], ["Key", call.key], ["Took", duration(call.duration_ms)],
+    ["Size", `${bytes(call.request_bytes)} sent, ${bytes(call.result_bytes)} received`], ["Request ID", h("code", call.request_id)],
+    ["Approval", call.approval_id && link(api.path`#/approvals/${call.approval_id}`, call.approval_id)],
+  ]), kept("Arguments", call.arguments), kept("Result", call.result), h("div.row.end", button("Close", () => node.close())));
+}

@@ -1,0 +1,104 @@
+import * as api from "../api.js";
+import { checkControl, labelled, selectControl, textControl, Unreadable } from "../controls.js";
+import { h } from "../dom.js";
+import { nameField, shortForm } from "../editor.js";
+import { localInput } from "../format.js";
+import { newKey, snippets } from "../snippets.js";
+import { badge, button, confirmed, dialog, empty, fileNotice, filtered, heading, link, muted, source, table, time, toast } from "../widgets.js";
+
+export default async function keys(page) {
+  const groups = await api.items("/key-groups");
+  const groupOf = (key) => groups.find((group) => group.name === key.group) ?? { name: key.group };
+  const groupField = (name) => labelled(selectControl(name, groups.map((group) => group.name)), { label: "Key group" });
+  const routeOf = (key) => api.path`/access-keys/${key.name}`;
+
+  function create() {
+    const node = dialog("Create a key", shortForm({ name: nameField("Who or what will use it."), group: groupField(page.query.group), expires_at: expiryField() }, async (values) => {
+      const key = await api.post("/access-keys", values);
+      node.close();
+      const shown = dialog(`The key for ${key.name}`, newKey(key, groupOf(key)), h("div.row.end", button("Done", () => shown.close(), "primary")));
+      shown.addEventListener("cancel", (event) => event.preventDefault());
+      await refresh();
+    }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Create key"))));
+  }
+
+  function edit(key) {
+    let { etag } = key;
+    const controls = { group: groupField(key.group), expires_at: expiryField(key.expires_at), enabled: labelled(checkControl(key.enabled), { label: "Enabled" }) };
+    const node = dialog(`Edit ${key.name}`, shortForm(controls, async (values) => {
+      try {
+        await api.put(routeOf(key), Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== key[name])), etag);
+      } catch (error) {
+        if (error.status !== 412) throw error;
+        const now = await api.get(routeOf(key));
+        etag = now.etag;
+        throw new Error(`Someone else changed this key: it is now ${now.status}, in ${now.group}, and expires ${now.expires_at ?? "never"}. Save again to apply your changes on top`);
+      }
+      node.close();
+      toast("Saved and applied.");
+      await refresh();
+    }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Save changes"))));
+  }
+
+  function connect(key) {
+    const node = dialog(`Connect as ${key.name}`, fileNotice(key), h("p.muted", "The key itself cannot be shown again. Put it in place of YOUR_KEY."),
+      snippets(groupOf(key)), h("div.row.end", button("Done", () => node.close(), "primary")));
+  }
+
+  async function revoke(key) {
+    if (!(await confirmed(`Revoke ${key.name}?`, "Clients that use it are refused at once. This cannot be undone.", "Revoke"))) return;
+    await api.post(`${routeOf(key)}/revoke`);
+    toast(`Revoked ${key.name}.`);
+    await refresh();
+  }
+
+  async function remove(key) {
+    if (!(await confirmed(`Delete ${key.name}?`, "Its calls stay in the audit log.", "Delete"))) return;
+    await api.remove(routeOf(key), key.etag);
+    await refresh();
+  }
+
+  function actions(key) {
+    const action = (text, run, kind = "quiet.small") => button(text, () => run(key), kind, `${text} ${key.name}`);
+    const isOurs = key.source !== "file";
+    return h("div.row.tight.end", key.status === "revoked"
+      ? isOurs && action("Delete", remove, "quiet.small.danger")
+      : [isOurs && action("Edit", edit), action("Connect", connect), action("Revoke", revoke, "quiet.small.danger")]);
+  }
+
+  const columns = [
+    ["Name", (k) => k.name, "name"],
+    ["Group", (k) => link(api.path`#/groups/${k.group}`, k.group), "wide"],
+    ["State", (k) => badge(k.status)],
+    ["Last used", (k) => (k.last_used_at ? link(api.withQuery("#/audit", { key: k.name }), time(k.last_used_at)) : muted("Never")), "wide"],
+    ["Expires", (k) => (k.expires_at ? time(k.expires_at) : muted("Never")), "wide"],
+    ["Source", source, "wide"],
+    [h("span.unseen", "Actions"), actions],
+  ];
+  const rows = filtered("Filter by name, group or state", (k) => `${k.name} ${k.group} ${k.status}`, (found) => {
+    if (found.length) return table(columns, found);
+    return groups.length ? empty("No keys yet", "Give each person or program its own, so that you can revoke it alone.")
+      : empty("No keys yet", "A key belongs to a key group, so make one of those first.", h("a.button.primary", { href: "#/new/group" }, "Add group"));
+  });
+  const refresh = await page.live(5000, () => api.items("/access-keys"), rows.show);
+  if (page.query.group) {
+    page.remember("#/keys");
+    setTimeout(create);
+  }
+  return [heading("Access keys", { lead: "A client sends its key with every request.", actions: groups.length > 0 && button("Create key", create, "primary") }), rows.node];
+}
+
+function expiryField(stored = null) {
+  const shown = stored ? localInput(stored) : "";
+  const { input } = textControl(shown, { type: "datetime-local" });
+  const control = labelled({ node: input, input, read() {
+    // A half-typed time reads as empty, which would mean "never".
+    if (input.validity.badInput) {
+      control.fail("Give both a date and a time, or clear both.");
+      throw new Unreadable();
+    }
+    if (input.value === shown) return stored;
+    return input.value ? new Date(input.value).toISOString() : null;
+  } }, { label: "Expires", hint: "In your time zone. Leave empty for never." });
+  return control;
+}

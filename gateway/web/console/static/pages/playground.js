@@ -1,0 +1,92 @@
+import * as api from "../api.js";
+import { jsonControl, labelled, selectControl, textControl } from "../controls.js";
+import { debounce, fill, h } from "../dom.js";
+import { attempt } from "../editor.js";
+import { count, duration } from "../format.js";
+import { pretty } from "../json.js";
+import { badge, button, card, code, disclosure, empty, facts, failure, form, heading, list, muted, notice } from "../widgets.js";
+
+const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} };
+const VERDICTS = { allow: "Allowed", approve: "Needs approval", deny: "Denied" };
+
+export default async function playground(page) {
+  const [keys, described] = await Promise.all([api.items("/access-keys"), api.get("/openapi.json")]);
+  const names = keys.filter((key) => key.status === "active").map((key) => key.name);
+  const top = heading("Playground", { lead: "Search and call as one of your keys. Calls are real, and are audited." });
+  if (!names.length) return [top, empty("No active keys", "The playground acts as a key, so it needs one.", h("a.button.primary", { href: "#/keys" }, "Go to access keys"))];
+
+  const key = labelled(selectControl(names.includes(page.query.key) ? page.query.key : names[0], names), { label: "Act as" });
+  const query = labelled(textControl("", { type: "search", placeholder: "What should the tool do?" }), { label: "Search" });
+  const tool = labelled(textControl(page.query.tool, { placeholder: "Choose one, or type its name", blank: "" }), { label: "Tool" });
+  const values = labelled(jsonControl({}), { label: "Arguments (JSON)" });
+  const [found, about, messages, outcome] = [h("div.stack.tight"), h("div.stack.tight.messages"), h("div.messages"), h("div.stack.messages", { "aria-live": "polite" })];
+  const send = (method, params) => api.post("/playground", { key: key.read(), method, params });
+  let turns = 0;
+
+  function choose(definition) {
+    const { properties = {}, required = [] } = definition.inputSchema ?? {};
+    const blank = (name) => properties[name]?.default ?? properties[name]?.enum?.[0] ?? BLANKS[properties[name]?.type] ?? null;
+    tool.input.value = definition.name;
+    values.input.value = pretty(Object.fromEntries(required.map((name) => [name, blank(name)])));
+    fill(about, definition.description && h("p.prose.muted", definition.description),
+      h("div.list", disclosure(`Input schema: ${count(Object.keys(properties).length, "argument")}`, () => code(pretty(definition.inputSchema), "Copy the schema"))));
+    fill(outcome);
+    page.remember(api.withQuery("#/playground", { key: key.read(), tool: definition.name }));
+    values.input.focus();
+  }
+
+  async function search() {
+    const turn = ++turns;
+    const text = query.read();
+    const { result, error } = await (text ? send("tools/search", { query: text, limit: 20 }) : send("tools/list", {})).catch((reason) => ({ error: reason }));
+    if (turn !== turns) return [];
+    fill(found, error ? failure(error) : [
+      h("p.muted.small", text ? `${count(result.tools.length, "tool")} found, best first` : `${count(result.tools.length, "tool")} listed for this key`),
+      result.tools.length > 0 && h("div.scroll", list(result.tools, (definition) =>
+        h("button.choice", { type: "button", onclick: () => choose(definition) }, h("code", definition.name), h("span.muted.clip", definition.description)))),
+    ]);
+    return result?.tools ?? [];
+  }
+
+  const run = (action) => () => attempt(caller, [["tool", tool], ["arguments", values]], messages, async () => {
+    if (!tool.read()) throw new api.ApiError(400, { fields: { tool: "Choose a tool." } });
+    const given = values.read() ?? {};
+    const slow = setTimeout(() => fill(outcome, notice("info", "Still waiting. If the call needs approval, it is in ", h("a", { href: "#/approvals", target: "_blank" }, "the inbox"), ".")), 1000);
+    fill(outcome);
+    let shown;
+    try {
+      shown = await action(tool.read(), given);
+    } finally {
+      clearTimeout(slow);
+      fill(outcome, shown);
+    }
+  });
+  const call = run(async (name, given) => showResult(await send("tools/call", { name, arguments: given })));
+  const explain = run(async (name, given) => showVerdict(await api.post("/explain", { key: key.read(), tool: name, arguments: given })));
+  const canExplain = Object.keys(described.paths).some((route) => route.endsWith("/explain"));
+  const caller = form(call, tool.node, about, values.node, messages,
+    h("div.row", h("button.primary", "Call"), canExplain && button("Explain", explain), h("span.muted.small.wide", "Ctrl+Enter calls")));
+  values.input.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && caller.requestSubmit());
+  tool.input.addEventListener("input", () => fill(about));
+  key.input.addEventListener("input", search);
+  query.input.addEventListener("input", debounce(search, 200));
+
+  const wanted = (await search()).find(({ name }) => [page.query.tool, page.query.tool?.replace(".", "__")].includes(name));
+  if (wanted) choose(wanted);
+  return [top, h("div.halves.top", card(null, h("div.grid", key.node, query.node), found), h("div.stack", card(null, caller), outcome))];
+}
+
+function showResult({ result, error, duration_ms: ms }) {
+  const state = error ? "rpc_error" : (result._meta?.["gateway/error"]?.code ?? (result.isError ? "tool_error" : "ok"));
+  const approval = result?._meta?.["gateway/approval"];
+  const texts = error ? [error.message] : [result.content].flat().filter((part) => part?.type === "text").map((part) => String(part.text));
+  return card(null, h("div.row", h("h2", "Result"), badge(state), muted(duration(ms)),
+    approval && h("a.apart", { href: api.path`#/approvals/${approval.id}`, target: "_blank" }, "Open the approval")),
+  texts.map((text) => code(text, "Copy the text")),
+  h("div.list", disclosure("The whole reply", () => code(pretty(error ?? result), "Copy the reply"))));
+}
+
+function showVerdict({ verdict, sentence, approver, field, pattern }) {
+  return card(null, h("div.row", h("h2", "Explanation"), badge(verdict, VERDICTS[verdict]), muted("Nothing was sent.")), h("p", sentence),
+    facts([["Decided by", field && h("code", field)], ["Pattern", pattern && h("code", pattern)], ["Approver", approver]]));
+}

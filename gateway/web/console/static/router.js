@@ -1,0 +1,116 @@
+// Shows the page that the address's hash names.
+
+import { fill, h } from "./dom.js";
+import { fromNow, sentence } from "./format.js";
+import { button, confirmed, empty } from "./widgets.js";
+
+// The first part of a hash, and the module in pages/ whose default export draws it.
+const PAGES = {
+  "": "overview", overview: "overview", start: "start", servers: "servers", apis: "servers", new: "new", groups: "groups", keys: "keys",
+  approvals: "approvals", playground: "playground", audit: "audit", revisions: "revisions", export: "export",
+};
+
+let current;
+let outlet;
+let onShown;
+
+/** Repeats an action while the tab is visible, until `isOver`. A failed turn is left to the next. */
+export function poll(ms, action, isOver = () => false) {
+  setTimeout(async () => {
+    if (isOver()) return;
+    if (!document.hidden) await action().catch((error) => error.status === undefined && reportError(error));
+    poll(ms, action, isOver);
+  }, ms);
+}
+
+/** What a page module receives. */
+class Page {
+  hash = location.hash;
+  hasEdits = () => false;
+
+  constructor() {
+    const [route, query] = this.hash.replace(/^#\/?/, "").split("?");
+    [this.section, ...this.parts] = route.split("/");
+    this.query = Object.fromEntries(new URLSearchParams(query));
+  }
+
+  every(ms, action) {
+    poll(ms, action, () => current !== this);
+  }
+
+  /** Draws what `load` gives now, and again whenever it differs. Returns a function that looks at once. */
+  async live(ms, load, draw) {
+    let drawn;
+    let turns = 0;
+    async function refresh() {
+      const turn = ++turns;
+      const data = await load();
+      const text = JSON.stringify(data);
+      if (turn !== turns || text === drawn) return;
+      drawn = text;
+      draw(data);
+    }
+    await refresh();
+    this.every(ms, refresh);
+    return refresh;
+  }
+
+  /** Leaves without asking about edits. The page's own hash draws it afresh. */
+  go(hash) {
+    if (current !== this) return;
+    this.hasEdits = () => false;
+    if (hash === location.hash) show();
+    else location.hash = hash;
+  }
+
+  /** Changes the address and nothing else. */
+  remember(hash) {
+    if (current === this) history.replaceState(null, "", (this.hash = hash));
+  }
+}
+
+async function draw(page) {
+  const home = h("a.button", { href: "#/overview" }, "Go to the overview");
+  if (!Object.hasOwn(PAGES, page.section)) return empty("There is no such page", "", home);
+  try {
+    page.parts = page.parts.map(decodeURIComponent);
+    return await (await import(`./pages/${PAGES[page.section]}.js`)).default(page);
+  } catch (error) {
+    if (error.status === undefined) reportError(error);
+    if (error.status === 404) return empty("Not found", sentence(error.message), home);
+    return empty("This page could not be loaded", sentence(error.message), button("Try again", show));
+  }
+}
+
+async function show() {
+  const stays = current?.hash === location.hash;
+  const page = (current = new Page());
+  outlet.ariaBusy = "true";
+  const content = await draw(page);
+  if (current !== page) return;
+  for (const open of document.querySelectorAll("dialog")) open.close();
+  fill(outlet, content).ariaBusy = null;
+  (outlet.querySelector("[autofocus]") ?? outlet).focus({ preventScroll: true });
+  if (!stays) scrollTo(0, 0);
+  onShown(page);
+}
+
+async function follow() {
+  if (current.hasEdits()) {
+    const wanted = location.hash;
+    history.replaceState(null, "", current.hash);
+    if (!(await confirmed("Leave this page?", "What is on it has not been saved.", "Leave"))) return;
+    history.replaceState(null, "", wanted);
+  }
+  show();
+}
+
+export function route(node, afterEach) {
+  [outlet, onShown] = [node, afterEach];
+  addEventListener("hashchange", follow);
+  addEventListener("beforeunload", (event) => current.hasEdits() && event.preventDefault());
+  poll(15000, async () => {
+    for (const time of document.querySelectorAll("time")) time.textContent = fromNow(time.dateTime);
+  });
+  return show();
+}

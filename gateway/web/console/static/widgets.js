@@ -1,0 +1,179 @@
+import { fill, h, newId } from "./dom.js";
+import { fromNow, moment, number, sentence, words } from "./format.js";
+
+const TONES = {
+  good: ["healthy", "active", "ok", "succeeded", "closed", "approved", "allow"],
+  warn: ["starting", "pending", "half_open", "paused", "approval_pending", "rate_limited", "claimed", "input_required", "approve", "changed", "new"],
+  plain: ["deferred", "disabled", "expired", "voided", "revoked", "rejected", "cancelled"],
+  alarm: ["unknown", "outcome_unknown"],
+};
+const STATE_NAMES = { ok: "OK", unknown: "Outcome unknown", claimed: "Running", rpc_error: "RPC error" };
+const PAGE_ROWS = 100;
+
+export const stateName = (state) => STATE_NAMES[state] ?? words(state);
+export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "bad";
+export const badge = (state, text = stateName(state)) => h(`span.badge.${toneOf(state)}`, text);
+export const tag = (text, title) => h("span.tag", { title }, text);
+export const muted = (...parts) => h("span.muted", ...parts);
+export const link = (href, ...parts) => h("a", { href }, ...parts);
+export const time = (at) => h("time", { datetime: at, title: moment(at) }, fromNow(at));
+export const source = (item) => (item.source === "file" ? tag("File", item.file) : muted("Console"));
+
+export const notice = (tone, ...parts) => h(`div.notice.${tone}`, { role: tone === "bad" ? "alert" : "status" }, ...parts);
+export const failure = (error) => notice("bad", sentence(error.message));
+export const empty = (title, text, ...actions) => h("div.empty", h("h2", title), h("p", text), actions.length > 0 && h("div.row", actions));
+export const card = (title, ...parts) => h("section.card", title && h("h2", title), ...parts);
+
+export function fileNotice(item) {
+  return item?.source === "file" && notice("info", "Read-only here. It is defined in ", h("code", item.file), ".");
+}
+
+export function heading(title, { lead, back, beside, actions } = {}) {
+  return h("header.heading",
+    h("div", back && h("a.back", { href: back[0] }, back[1]), h("div.row", h("h1", title), beside), lead && h("p.muted", lead)),
+    actions && h("div.row", actions));
+}
+
+export function facts(pairs) {
+  return h("dl.facts", pairs.filter(([, value]) => value || value === 0).map(([name, value]) => [h("dt", name), h("dd", value)]));
+}
+
+export function tabs(entries, current) {
+  return h("nav.tabs", { "aria-label": "Sections" },
+    entries.map(([id, text, href]) => h("a", { href, "aria-current": id === current && "page" }, text)));
+}
+
+/** One choice of a few, as buttons. */
+export function segments(label, options, current, choose) {
+  const buttons = Object.entries(options).map(([value, text]) =>
+    h("button", { type: "button", "aria-pressed": String(value === current), onclick: ({ target }) => {
+      for (const other of buttons) other.ariaPressed = String(other === target);
+      choose(value);
+    } }, text));
+  return h("div.segments", { role: "group", "aria-label": label }, buttons);
+}
+
+export function toast(text, tone = "good") {
+  const note = h(`div.toast.${tone}`, text);
+  document.querySelector(".toasts").replaceChildren(note);
+  setTimeout(() => note.remove(), tone === "good" ? 3000 : 8000);
+}
+
+/** Runs an action once at a time. `disabled` would drop the keyboard's focus, so the node is only marked busy. */
+export async function whileBusy(node, action) {
+  if (node.ariaBusy) return;
+  node.ariaBusy = "true";
+  try {
+    await action();
+  } catch (error) {
+    toast(sentence(error.message), "bad");
+  } finally {
+    node.ariaBusy = null;
+  }
+}
+
+export function button(text, action, kind, label) {
+  const node = h(kind ? `button.${kind}` : "button", { type: "button", "aria-label": label, onclick: () => whileBusy(node, action) }, text);
+  return node;
+}
+
+export function form(submit, ...parts) {
+  const node = h("form.stack", { novalidate: true, autocomplete: "off", onsubmit: (event) => {
+    event.preventDefault();
+    whileBusy(node, submit);
+  } }, ...parts);
+  return node;
+}
+
+export function dialog(title, ...parts) {
+  const id = newId();
+  const node = h("dialog", { "aria-labelledby": id, onclose: () => node.remove() }, h("div.stack", h("h2", { id }, title), ...parts));
+  document.body.append(node);
+  node.showModal();
+  return node;
+}
+
+export function confirmed(title, text, verb) {
+  return new Promise((resolve) => {
+    const node = dialog(title, h("p", text),
+      h("div.row.end", button("Cancel", () => node.close()), button(verb, () => node.close("yes"), "danger.solid")));
+    node.addEventListener("close", () => resolve(node.returnValue === "yes"));
+  });
+}
+
+export function code(text, label = "Copy") {
+  const content = h("pre", { tabindex: 0 }, text);
+  const copy = button("Copy", async () => {
+    // The clipboard API is missing on plain HTTP.
+    if (navigator.clipboard) await navigator.clipboard.writeText(text);
+    else {
+      getSelection().selectAllChildren(content);
+      document.execCommand("copy");
+    }
+    copy.textContent = "Copied";
+    setTimeout(() => (copy.textContent = "Copy"), 1500);
+  }, "small", label);
+  return h("div.code", content, copy);
+}
+
+export function diff(text) {
+  const kinds = { "+": "added", "-": "removed", "@": "muted" };
+  const lines = text.replace(/^--- .*\n\+\+\+ .*\n/, "").trimEnd().split("\n");
+  return h("pre.diff", { tabindex: 0 }, lines.map((line) => h(`div.${kinds[line[0]] ?? "kept"}`, line || " ")));
+}
+
+/** Draws a long list a page at a time into `body`, and returns the button that draws more. */
+export function paged(body, rows, draw) {
+  let shown = 0;
+  const more = button("", showMore, "more");
+  function showMore() {
+    body.append(...rows.slice(shown, (shown += PAGE_ROWS)).map(draw));
+    more.textContent = `Show more (${number(rows.length - shown)} left)`;
+    more.hidden = shown >= rows.length;
+  }
+  showMore();
+  return more;
+}
+
+/** A column is `[title, draw, classes]`. The class `num` aligns right, and `wide` hides it on a phone. */
+export function table(columns, rows) {
+  const cell = (name, classes, ...parts) => h(classes ? `${name}.${classes}` : name, ...parts);
+  const drawRow = (row) => h("tr", columns.map(([, draw, classes]) => cell("td", classes, draw(row))));
+  const body = h("tbody");
+  const head = h("thead", h("tr", columns.map(([title, , classes]) => cell("th", classes, { scope: "col" }, title))));
+  const node = h("div.table", h("table", head, body), paged(body, rows, drawRow));
+  return Object.assign(node, { extend: (further) => body.append(...further.map(drawRow)) });
+}
+
+/** A search box over rows. Every word typed must occur in a row's text. */
+export function filtered(label, textOf, draw) {
+  let rows = [];
+  const input = h("input.filter", { type: "search", placeholder: label, "aria-label": label, oninput: redraw,
+    onkeydown: (event) => event.key === "Enter" && event.preventDefault() });
+  const results = h("div");
+  function redraw() {
+    const terms = input.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const found = rows.filter((row) => terms.every((term) => textOf(row).toLowerCase().includes(term)));
+    fill(results, found.length || !terms.length ? draw(found, terms.length > 0) : h("p.empty", "Nothing matches."));
+  }
+  function show(latest) {
+    rows = latest;
+    input.hidden = rows.length < 8 && !input.value;
+    redraw();
+  }
+  return { node: h("div.stack", input, results), show, redraw };
+}
+
+/** A row that opens. Its content is made only then. */
+export function disclosure(summary, content) {
+  const node = h("details.item", h("summary", summary));
+  node.addEventListener("toggle", async () => {
+    node.append(h("div.stack", await Promise.resolve().then(content).catch(failure)));
+  }, { once: true });
+  return node;
+}
+
+export function list(rows, draw) {
+  const body = h("div");
+  return h("div.list", body, paged(body, rows, draw));
+}

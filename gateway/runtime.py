@@ -65,6 +65,8 @@ async def serve(
                 async with trio.open_nursery() as upstreams:
                     await upstreams.start(core.fleet.run, first.config, first.rest)
                     async with trio.open_nursery() as services:
+                        await services.start(core.live_calls.run)
+                        await services.start(core.announcements.run)
                         services.start_soon(configurator.watch)
                         services.start_soon(core.search.run)
                         services.start_soon(upkeep.follow_state, core)

@@ -18,7 +18,8 @@ ROWS = [
     {"config"},
     {"policy"},
     {"protocol"},
-    {"errors", "resources", "logs", "timestamps"},
+    {"logs"},
+    {"errors", "resources", "timestamps"},
     {"__init__", "__version__"},
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row}

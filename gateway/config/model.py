@@ -175,13 +175,43 @@ def _pathless_health_check(given: Mapping[str, Any]) -> Conflicts:
         yield ("health_check",), Invalid("a REST API cannot answer an MCP probe", "add `path: /health`")
 
 
+def _transport_conflicts(given: Mapping[str, Any]) -> Conflicts:
+    is_program = given.get("transport") == "stdio"
+    for_http = ("endpoint", "auth_header", "extra_headers", "oauth", "forward_headers", "ca_file")
+    needed = "command" if is_program else "endpoint"
+    # A misspelt field, or a command that lacks only its transport, is reported as that.
+    explained = get_close_matches(needed, map(str, given.keys() - Server.model_fields.keys())) or given.get(
+        "command"
+    )
+    if given.get(needed) is None and not explained:
+        yield (needed,), Invalid("is required", f"add `{needed}:` with its value")
+    for name in for_http if is_program else ("command", "args", "env", "cwd"):
+        if given.get(name):
+            fix = "remove it" if is_program else "add `transport: stdio`"
+            yield (name,), Invalid(f"is {'not' if is_program else 'only'} for transport: stdio", fix)
+    if is_program and given.get("connection_type") == "rest_bridge":
+        yield ("connection_type",), Invalid("a program cannot be a rest_bridge")
+    if is_program and _entries(given.get("health_check")).get("path"):
+        yield ("health_check", "path"), Invalid("a program has no paths", "remove it, for an MCP probe")
+    headers = [str(name).lower() for name in _entries(given.get("extra_headers"))]
+    if given.get("oauth") and (given.get("auth_header") or "authorization" in headers):
+        yield ("oauth",), Invalid("an Authorization header is given too", "keep only one")
+
+
+class OAuth(Section):
+    token_url: values.Endpoint
+    client_id: values.Name
+    client_secret: SecretStr
+    scope: str | None = None
+
+
 class Upstream(Section):
     """What servers and APIs have in common."""
 
     description: str = ""
     tags: tuple[values.Name, ...] = ()
     enabled: bool = True
-    ca_file: values.InputFile | None = None
+    ca_file: values.CaFile | None = None
     timeout_secs: values.Seconds = 50
     max_result_bytes: values.Count = 8 * MIB
     max_concurrency: values.Count | None = None
@@ -200,16 +230,30 @@ class Upstream(Section):
 
 
 class Server(Upstream):
-    endpoint: values.Endpoint
-    transport: Literal["streamable_http", "sse"] = "streamable_http"
+    endpoint: values.Endpoint | None = None
+    transport: Literal["streamable_http", "sse", "stdio"] = "streamable_http"
+    command: values.Name | None = None
+    args: tuple[values.ProcessText, ...] = ()
+    env: dict[values.VariableName, values.ProcessText] = {}
+    cwd: values.LocalPath | None = None
+    max_processes: values.Count = 32
     connection_type: Literal["stateless", "stateful", "rest_bridge"] = "stateless"
     auth_header: values.Authorization | None = None
     extra_headers: dict[values.HeaderName, values.HeaderValue] = {}
+    oauth: OAuth | None = None
+    forward_headers: tuple[values.ForwardedHeader, ...] = ()
     idle_timeout_secs: values.Seconds = 300
     defer_loading: bool = False
     extra_config: values.JsonObject = Field(default=None, repr=False)
     pin_tools: bool = False
     tools: dict[values.Name, ToolOverride] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_for_programs(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("transport") == "stdio":
+            return {"connection_type": "stateful", **given, "cwd": given.get("cwd") or "."}
+        return given
 
     @field_validator("pin_tools")
     @classmethod
@@ -221,6 +265,7 @@ class Server(Upstream):
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
         yield from _repeated_headers(given, "extra_headers")
+        yield from _transport_conflicts(given)
         kind, spec = given.get("connection_type", "stateless"), given.get("extra_config")
         if kind == "rest_bridge":
             yield from _pathless_health_check(given)

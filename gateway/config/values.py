@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import re
+import ssl
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -171,6 +172,39 @@ def _header_name(name: str) -> str:
     return name
 
 
+def _forwarded_header(name: str) -> str:
+    if _header_name(name).lower() in (
+        "authorization",
+        "cookie",
+        "accept",
+        "accept-encoding",
+        "content-type",
+    ) or name.lower().startswith("mcp-"):
+        raise Invalid("this header is between the caller and the gateway, and cannot be forwarded")
+    return name.lower()
+
+
+def _variable_name(name: str) -> str:
+    if "=" in _name(name):
+        raise Invalid("is not the name of an environment variable", "write each as `NAME: value`")
+    return name
+
+
+def _process_text(secret: SecretStr) -> SecretStr:
+    if "\0" in secret.get_secret_value():
+        raise Invalid("holds a NUL character")
+    return secret
+
+
+def _ca_file(path: Path, info: ValidationInfo) -> Path:
+    if isinstance(info.context, Surroundings) and info.context.files_must_exist:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        except OSError:
+            raise Invalid(f"{path} holds no PEM certificate") from None
+    return path
+
+
 def _header_value(secret: SecretStr) -> SecretStr:
     # A value that came from a file or a YAML block ends in a newline, which is no part of it.
     text = secret.get_secret_value().strip()
@@ -250,3 +284,7 @@ Sha256 = Annotated[str, AfterValidator(_sha256)]
 ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
 InputFile = Annotated[LocalPath, AfterValidator(_input_file)]
+CaFile = Annotated[InputFile, AfterValidator(_ca_file)]
+ForwardedHeader = Annotated[str, AfterValidator(_forwarded_header)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+ProcessText = Annotated[SecretStr, AfterValidator(_process_text)]

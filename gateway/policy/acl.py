@@ -89,6 +89,17 @@ class Acl:
                 return Decision(True, "allowed_tags", tag)
         return Decision(False)
 
+    def grants_server(self, server: str, tags: Iterable[str]) -> bool:
+        """Whether the whole server is granted and not denied, as its prompts and resources require."""
+
+        def covered_by(patterns: Iterable[str]) -> bool:
+            return any(
+                glob_matches(glob, server) and not tool.strip("*") for glob, tool in map(_halves, patterns)
+            )
+
+        granted = covered_by(self.allowed_tools) or any(tag in self.allowed_tags for tag in tags)
+        return granted and not covered_by(self.denied_tools)
+
     def may_use_server(self, server: str, tags: Iterable[str]) -> bool:
         """Whether some tool of this server could be allowed, judged without knowing its tools."""
 

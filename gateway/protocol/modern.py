@@ -13,8 +13,10 @@ VERSION = PREFIX + "protocolVersion"
 CAPABILITIES = PREFIX + "clientCapabilities"
 CLIENT_INFO = PREFIX + "clientInfo"
 SERVER_INFO = PREFIX + "serverInfo"
+LOG_LEVEL = PREFIX + "logLevel"
 SUBSCRIPTION_ID = PREFIX + "subscriptionId"
 
+LISTS = ("tools", "prompts", "resources")
 # Lists depend on the access key, and can change at any moment.
 UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
@@ -83,8 +85,10 @@ def _is_wrapped(value: str) -> bool:
     return value.startswith(_OPEN) and value.endswith(_CLOSE)
 
 
-def request_params(params: Json, capabilities: Json) -> Json:
+def request_params(params: Json, capabilities: Json, log_level: str | None) -> Json:
     ours = {VERSION: MODERN, CAPABILITIES: capabilities, CLIENT_INFO: IMPLEMENTATION}
+    if log_level:
+        ours[LOG_LEVEL] = log_level
     return {**params, "_meta": {**jsonrpc.meta_of(params), **ours}}
 
 
@@ -93,6 +97,10 @@ def request_headers(method: str, params: Json) -> dict[str, str]:
     if method in _NAMED_BY:
         headers["mcp-name"] = encode_header(params[_NAMED_BY[method]])
     return headers
+
+
+def asks_for_input(result: Json) -> bool:
+    return result.get("resultType") == "input_required"
 
 
 def stamp(result: Json) -> Json:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from gateway.errors import CallFailure, RpcError
-from gateway.protocol import jsonrpc, modern, revisions
+from gateway.protocol import inputs, jsonrpc, modern, revisions
 from gateway.protocol.jsonrpc import Json
 
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
-_RESOURCE_NOT_FOUND = -32002
+RESOURCE_NOT_FOUND = -32002
+_URL_ELICITATION_REQUIRED = -32042
 
 
 def foreign_meta(holder: Json) -> Json:
@@ -51,13 +52,13 @@ def tool_result_for(revision: str, result: Json) -> Json:
         if value is not None and not result["content"]:
             result["content"] = [json_block(value)]
     if revision < revisions.FIRST_WITH_LINKS:
-        result = {**result, "content": [_block_for(revision, block) for block in result["content"]]}
+        result = {**result, "content": [block_for(revision, block) for block in result["content"]]}
     return result
 
 
-def _block_for(revision: str, block: Any) -> Any:
+def block_for(revision: str, block: Any) -> Any:
     kind = block.get("type") if isinstance(block, dict) else None
-    if kind == "resource_link":
+    if kind == "resource_link" and revision < revisions.FIRST_WITH_LINKS:
         return json_block(block)
     if kind == "audio" and revision < revisions.FIRST_WITH_AUDIO:
         return text_block(f"[Audio left out: protocol revision {revision} cannot carry it]")
@@ -90,8 +91,26 @@ def error_for(revision: str, error: RpcError) -> RpcError:
     """An upstream's error under a code that the caller's revision allows."""
     if revision != revisions.MODERN or error.status != 200:  # any other status marks an error of our own
         return error
-    if error.code == _RESOURCE_NOT_FOUND:
+    if error.code == RESOURCE_NOT_FOUND:
         return RpcError(jsonrpc.INVALID_PARAMS, error.message, error.data)
     if -32099 <= error.code <= -32020:
         return RpcError(jsonrpc.INTERNAL_ERROR, error.message, error.data)
     return error
+
+
+def as_input_request(error: RpcError, capabilities: Json) -> Json | None:
+    """A legacy server's demand that the user visit some pages, as a modern result."""
+    pages = (
+        error.data.get("elicitations")
+        if error.code == _URL_ELICITATION_REQUIRED and isinstance(error.data, dict)
+        else None
+    )
+    if not isinstance(pages, list) or not pages:
+        return None
+    if not all(
+        isinstance(page, dict) and inputs.can_be_asked(capabilities, inputs.ELICIT, page) for page in pages
+    ):
+        return None
+    params = (inputs.params_for(revisions.MODERN, inputs.ELICIT, page) for page in pages)
+    asked = {f"page-{n}": {"method": inputs.ELICIT, "params": page} for n, page in enumerate(params, 1)}
+    return {"resultType": "input_required", "inputRequests": asked}

@@ -79,7 +79,7 @@ class AuditLog:
         self._waiting_bytes += len(sealed or "")
         self._calls.append(
             CallRecord(
-                time.time() - seconds,
+                time.time(),
                 request_id,
                 key_name,
                 trail.server,

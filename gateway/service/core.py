@@ -4,6 +4,7 @@ import secrets
 
 import trio
 
+from gateway.service.announcements import Announcements
 from gateway.service.approvals.desk import ApprovalDesk
 from gateway.service.approvals.ledger import Ledger
 from gateway.service.approvals.running import Runner
@@ -12,9 +13,11 @@ from gateway.service.calls import Calls
 from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
 from gateway.service.keyring import Keyring
+from gateway.service.library import Librarian
 from gateway.service.methods import Methods
 from gateway.service.metrics import Metrics
 from gateway.service.reload import Accepted, Configurator
+from gateway.service.rounds import LiveCalls, RelayedState
 from gateway.service.search import Search
 from gateway.service.sessions import ClientSession, Sessions
 from gateway.service.vetting import Vetting
@@ -39,7 +42,7 @@ class Core:
         self.fleet = Fleet(self.audit.record_breaker)
         self.sessions = Sessions(self.config.limits, self._session_ended)
         self.vetting = Vetting(self.fleet, self.keyring)
-        self._dispatcher = Dispatcher(self.fleet, self.vetting)
+        self._dispatcher = Dispatcher(self.fleet, self.vetting, RelayedState(sealer))
         self.ledger = Ledger(database, sealer, process=secrets.token_hex(8))
         self.runner = Runner(self.ledger, self.vetting, self._dispatcher)
         self._desk = ApprovalDesk(self.ledger, self.runner, lambda: self.config.approvals)
@@ -53,7 +56,12 @@ class Core:
             self.audit,
             lambda: self.config.limits,
         )
-        self.methods = Methods(self.fleet, self.keyring, calls, self.search)
+        self.announcements = Announcements(self.fleet, self.keyring)
+        self.live_calls = LiveCalls(self.ledger.process)
+        librarian = Librarian(self.fleet, self.keyring, self._dispatcher)
+        self.methods = Methods(
+            self.fleet, self.keyring, calls, self.search, librarian, self.announcements, self.live_calls
+        )
         self._admit(configurator.current)
 
     def apply(self, accepted: Accepted) -> None:

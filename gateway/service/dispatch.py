@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from gateway.errors import CallFailure, RpcError, UpstreamFailure
-from gateway.protocol import jsonrpc, translate
+from gateway.protocol import modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.tracing import trace_context
 from gateway.service.fleet import Fleet
+from gateway.service.relay import CallerRelay
 from gateway.service.request import Request
-from gateway.service.vetting import Intent, UnknownTool, Vetting
-from gateway.upstream.connector import Owner, ToolCall
+from gateway.service.rounds import RelayedState
+from gateway.service.vetting import Errand, Intent, UnknownTool, Vetting, forwarded_headers
+from gateway.upstream.connector import Call
 from gateway.upstream.supervisor import Supervisor
 
 log = logging.getLogger("gateway")
@@ -24,12 +26,13 @@ _NOT_RUN = "The call did not run."
 _MAY_HAVE_RUN = "The outcome is unknown: the call may have run all the same, so check before you repeat it."
 # A proxy in front of the API gave up; the API itself may have gone on.
 _LOST_BY_PROXY = (502, 504)
-# An upstream that had less than this share of the call's time is not blamed for running out of it.
+# An upstream is blamed for a time-out once it has been silent for this share of a call's time.
 _FAIR_SHARE = 0.9
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, vetting: Vetting) -> None:
+    def __init__(self, fleet: Fleet, vetting: Vetting, relayed_state: RelayedState) -> None:
+        self._relayed_state = relayed_state
         self._fleet = fleet
         self._vetting = vetting
         self._in_flight: set[trio.CancelScope] = set()
@@ -41,15 +44,15 @@ class Dispatcher:
         for scope in self._in_flight:
             scope.deadline = min(scope.deadline, self._cutoff)
 
-    async def send(self, request: Request, intent: Intent, claim: Claim | None = None) -> Json:
+    async def send(self, request: Request, intent: Intent | Errand, claim: Claim | None = None) -> Json:
         """With `claim`, that is the last step before sending, and the call then outlasts its caller."""
-        key_id, throttle = request.caller.id, self._fleet.throttles[intent.tool.server]
+        key_id, throttle = request.caller.id, self._fleet.throttles[intent.upstream.name]
         deadline = trio.current_time() + intent.upstream.settings.timeout_secs
-        self._refuse_if_paused(intent.tool.server)
+        self._refuse_if_paused(intent.upstream.name)
         intent.upstream.health.refuse_if_unwell()
         throttle.check_rate(key_id, intent.arguments)
         slots = throttle.slots(key_id)
-        queued = slots is not None and await self._take_slot(slots, intent.tool.server, deadline)
+        queued = slots is not None and await self._take_slot(slots, intent.upstream.name, deadline)
         try:
             if queued:
                 intent = self._vet_again(request, intent)
@@ -80,20 +83,26 @@ class Dispatcher:
         text = f"Time ran out while this key's other calls to {server} went first (max_concurrency)."
         raise CallFailure("timeout", f"{text} {_NOT_RUN}")
 
-    def _vet_again(self, request: Request, intent: Intent) -> Intent:
-        current = self._vetting.again(request.caller, intent.tool.dotted, intent.arguments)
+    def _vet_again(self, request: Request, intent: Intent | Errand) -> Intent | Errand:
+        current: Intent | Errand | None
+        if isinstance(intent, Errand):
+            current = self._vetting.errand_again(request, intent)
+        else:
+            current = self._vetting.again(request, intent.label, intent.arguments)
+            if current and current.approver and not intent.approver:
+                raise CallFailure("unavailable", f"The tool now needs approval; call it again. {_NOT_RUN}")
         if current is None:
-            raise UnknownTool(intent.tool.dotted)
-        self._refuse_if_paused(intent.tool.server)
-        if current.approver and not intent.approver:
-            raise CallFailure("unavailable", f"The tool now needs approval; call it again. {_NOT_RUN}")
+            raise UnknownTool(intent.label)
+        self._refuse_if_paused(intent.upstream.name)
         return current
 
-    async def _send_now(self, request: Request, intent: Intent, claim: Claim | None, deadline: float) -> Json:
-        upstream, call = intent.upstream, _tool_call(request, intent)
-        timeout, breaker = upstream.settings.timeout_secs, upstream.health.breaker
-        had_its_time = deadline - trio.current_time() >= timeout * _FAIR_SHARE
-        ticket, scope = upstream.health.admit(), self._scope_until(deadline)
+    async def _send_now(
+        self, request: Request, intent: Intent | Errand, claim: Claim | None, deadline: float
+    ) -> Json:
+        # An approved call is never handed back to its caller between rounds, where it could be replayed.
+        upstream, relay = intent.upstream, CallerRelay(request, takes_rounds=request.is_modern and not claim)
+        call, health, began = self._call_for(request, intent, relay), upstream.health, trio.current_time()
+        ticket, scope = health.admit(), self._scope_until(deadline)
         upstream.calls_in_flight += 1
         try:
             with scope:
@@ -104,24 +113,42 @@ class Dispatcher:
                     scope.shield = call.once = True
                 result = await upstream.connector.call(call)
                 _judge_response(upstream, call, ticket)
-                return result
-            stopped = scope.deadline < deadline
-            text = "did not answer " + ("before the gateway stopped" if stopped else f"within {timeout:g} s")
-            raise UpstreamFailure(
-                "timeout", text, may_have_run=call.may_have_run, fault=had_its_time and not stopped
-            )
+                return (
+                    self._relayed_state.wrap(request, intent.label, result)
+                    if modern.asks_for_input(result)
+                    else result
+                )
+            if scope.deadline < deadline:
+                raise UpstreamFailure(
+                    "timeout",
+                    "did not answer before the gateway stopped",
+                    may_have_run=call.may_have_run,
+                    fault=False,
+                )
+            raise _timeout(upstream, call, 0 if relay.asked else deadline - began)
         except RpcError:
-            breaker.succeeded(ticket)
+            health.breaker.succeeded(ticket)
             raise
         except UpstreamFailure as failure:
-            log.warning("%s failed: the server %s", intent.tool.dotted, failure)
+            log.warning("%s failed: the server %s", intent.label, failure)
             if failure.fault:
-                breaker.failed(ticket, f"it {failure}", trio.current_time())
+                health.breaker.failed(ticket, f"it {failure}", trio.current_time())
             raise _explained(upstream.name, call, failure) from None
         finally:
-            breaker.abandoned(ticket)
+            relay.close()
+            health.breaker.abandoned(ticket)
             upstream.end_call()
             self._in_flight.remove(scope)
+
+    def _call_for(self, request: Request, intent: Intent | Errand, relay: CallerRelay) -> Call:
+        meta = translate.foreign_meta(request.params)
+        if "traceparent" in request.headers and "traceparent" not in meta:
+            meta |= trace_context(request.headers)
+        method, tool = (intent.method, None) if isinstance(intent, Errand) else ("tools/call", intent.tool)
+        headers = forwarded_headers(request, intent.upstream)
+        continuation = self._relayed_state.continuation(request, intent.label) if relay.takes_rounds else {}
+        limit = intent.upstream.settings.max_result_bytes
+        return Call(method, tool, intent.arguments, meta, headers, continuation, request.owner, limit, relay)
 
     def _scope_until(self, deadline: float) -> trio.CancelScope:
         scope = trio.CancelScope(deadline=min(deadline, self._cutoff))
@@ -129,39 +156,32 @@ class Dispatcher:
         return scope
 
 
-def _judge_response(upstream: Supervisor, call: ToolCall, ticket: int) -> None:
+def _judge_response(upstream: Supervisor, call: Call, ticket: int) -> None:
     if call.once and call.status in _LOST_BY_PROXY:
         text = f"was reached through a proxy that answered HTTP {call.status}"
         raise UpstreamFailure("upstream_error", text, may_have_run=True)
-    if call.status is not None and call.status >= 500:
-        upstream.health.breaker.failed(ticket, f"it answered HTTP {call.status}", trio.current_time())
+    health = upstream.health
+    health.silent_secs = 0
+    if call.broke_off or (call.status or 0) >= 500:
+        reason = "its reply broke off" if call.broke_off else f"it answered HTTP {call.status}"
+        health.breaker.failed(ticket, reason, trio.current_time())
     else:
-        upstream.health.breaker.succeeded(ticket)
+        health.breaker.succeeded(ticket)
 
 
-def _explained(server: str, call: ToolCall, failure: UpstreamFailure) -> CallFailure:
+def _explained(server: str, call: Call, failure: UpstreamFailure) -> CallFailure:
     code = "outcome_unknown" if call.once and failure.may_have_run else failure.code
     return CallFailure(
         code, f"The server {server} {failure}. {_MAY_HAVE_RUN if failure.may_have_run else _NOT_RUN}"
     )
 
 
-def _tool_call(request: Request, intent: Intent) -> ToolCall:
-    owner = Owner(request.caller.id, request.session.id if request.session else None)
-    meta = translate.foreign_meta(request.params)
-    if "traceparent" in request.headers and "traceparent" not in meta:
-        meta |= trace_context(request.headers)
-    limit = intent.upstream.settings.max_result_bytes
-    return ToolCall(intent.tool, intent.arguments, meta, owner, limit, _progress_relay(request))
-
-
-def _progress_relay(request: Request) -> Callable[[Json], None] | None:
-    token = jsonrpc.meta_of(request.params).get("progressToken")
-    if not jsonrpc.is_id(token):
-        return None
-
-    def relay(progress: Json) -> None:
-        params = {**progress, "progressToken": token}
-        request.client.notify(jsonrpc.notification("notifications/progress", params))
-
-    return relay
+def _timeout(upstream: Supervisor, call: Call, silent_secs: float) -> UpstreamFailure:
+    """Time in our queue, or with the caller's person, is not the upstream's; its own silences add up."""
+    timeout, health = upstream.settings.timeout_secs, upstream.health
+    health.silent_secs += silent_secs
+    if fault := health.silent_secs >= timeout * _FAIR_SHARE:
+        health.silent_secs = 0
+    return UpstreamFailure(
+        "timeout", f"did not answer within {timeout:g} s", may_have_run=call.may_have_run, fault=fault
+    )

@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Mapping
 
 import trio
 
-from gateway.config.model import Api, Config, Server
+from gateway.config.model import Api, Config, KeyGroup, Server
 from gateway.policy.breaker import BreakerState
 from gateway.service.keyring import Caller
 from gateway.service.throttle import Throttle
 from gateway.tools.catalog import Catalog, View
+from gateway.tools.library import FEATURES, Holdings, Library
 from gateway.tools.rest_tools import RestApi
 from gateway.tools.shelf import Group, Shelf
 from gateway.upstream.connector import Owner
-from gateway.upstream.supervisor import Supervisor
+from gateway.upstream.mcp import McpConnector
+from gateway.upstream.supervisor import FIRST_LISTING_SECS, Supervisor
 
 log = logging.getLogger("gateway")
 
@@ -26,11 +28,13 @@ class Fleet:
         self.throttles: dict[str, Throttle] = {}
         self.catalog = Catalog((), {})
         self.catalog_replaced = trio.Event()
+        self.watchers: set[Callable[[], None]] = set()
         self.ready = trio.Event()
         self.paused: frozenset[str] = frozenset()
         self._on_breaker = on_breaker
         self._groups: dict[str, Group] = {}
         self._shelves: dict[str, Shelf] = {}
+        self._libraries: dict[tuple[str, str | None], Library] = {}
         self._logged: dict[str, str] = {}
         self._chat_fallback = False
         self._unsettled: list[Supervisor] = []
@@ -93,6 +97,43 @@ class Fleet:
     def view(self, caller: Caller) -> View:
         return self.catalog.view(caller.group, caller.server)
 
+    def library(self, caller: Caller) -> Library:
+        """The prompts and resources of the servers that the caller is granted whole."""
+        if (caller.group, caller.server) not in self._libraries:
+            group = self._groups.get(caller.group) or Group(KeyGroup())
+            holdings = {
+                name: self._holdings_of(upstream)
+                for name, upstream in sorted(self.upstreams.items())
+                if caller.server in (None, name)
+                and isinstance(upstream.connector, McpConnector)
+                and group.acl.grants_server(name, upstream.settings.tags)
+            }
+            self._libraries[caller.group, caller.server] = Library(
+                holdings, group.settings, self.catalog.hidden
+            )
+        return self._libraries[caller.group, caller.server]
+
+    @staticmethod
+    def _holdings_of(upstream: Supervisor) -> Holdings:
+        """A server that has yet to say what it holds may hold anything."""
+        return upstream.holdings or Holdings(frozenset(FEATURES), known=False)
+
+    def fingerprints(self, caller: Caller) -> dict[str, bytes]:
+        return {"tools": self.view(caller).fingerprint, **self.library(caller).fingerprints}
+
+    async def load_holdings_for(self, caller: Caller) -> None:
+        await self.load_for(caller)
+        with trio.move_on_after(FIRST_LISTING_SECS):
+            for name, held in self.library(caller).holdings.items():
+                if not held.known and name in self.upstreams:
+                    await self.upstreams[name].holdings_settled.wait()
+
+    def tell(self, owner: Owner, method: str) -> None:
+        """Pass a client's notification to the upstream sessions that are its own."""
+        for upstream in self.upstreams.values():
+            if isinstance(upstream.connector, McpConnector):
+                upstream.connector.tell(owner, method)
+
     async def load_for(self, caller: Caller) -> None:
         """Before a list or a search: wait for the first listings, and wake the deferred servers needed."""
         await self.ready.wait()
@@ -135,12 +176,19 @@ class Fleet:
         upstreams = self.upstreams.values()
         hidden = [upstream.name for upstream in upstreams if upstream.state in ("unhealthy", "circuit_open")]
         hidden += self.paused
-        self._unsettled = [up for up in upstreams if up.defers and not up.settled.is_set()]
+        self._unsettled = [
+            up
+            for up in upstreams
+            if up.defers and not up.settled.is_set() and (up.deferred or up.tools is None)
+        ]
+        self._libraries = {}
         self.catalog = Catalog(
             self._shelves.values(), self._groups, hidden, chat_fallback=self._chat_fallback
         )
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()
+        for check in self.watchers:
+            check()
 
 
 def describe(upstream: Supervisor) -> str:

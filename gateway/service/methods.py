@@ -1,37 +1,64 @@
 """The MCP methods that the gateway answers."""
 
 import logging
-from collections.abc import Awaitable, Callable
-from typing import NoReturn
 
 from gateway.errors import CallFailure, RpcError
-from gateway.protocol import jsonrpc, modern, revisions, translate
+from gateway.protocol import inputs, jsonrpc, modern, revisions, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.service.announcements import Announcements
 from gateway.service.calls import Calls
 from gateway.service.fleet import Fleet
-from gateway.service.keyring import Caller, Keyring
-from gateway.service.request import Request
+from gateway.service.keyring import Keyring
+from gateway.service.library import LIST_FIELDS, Librarian
+from gateway.service.request import Handler, Request
+from gateway.service.rounds import LiveCalls
 from gateway.service.search import Search
 
 log = logging.getLogger("gateway")
 
-Handler = Callable[[Request], Awaitable[Json | bytes]]
-
-_CAPABILITIES = {"tools": {"listChanged": True}}
+_FEATURES: Json = {
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
 
 
 class Methods:
-    def __init__(self, fleet: Fleet, keyring: Keyring, calls: Calls, search: Search) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        keyring: Keyring,
+        calls: Calls,
+        search: Search,
+        librarian: Librarian,
+        announcements: Announcements,
+        live_calls: LiveCalls,
+    ) -> None:
         self._fleet = fleet
         self._keyring = keyring
         self._search = search
+        may_ask: dict[str, Handler] = {
+            "tools/call": calls.call_tool,
+            "prompts/get": calls.recorded(librarian.get_prompt),
+            "resources/read": calls.recorded(librarian.read_resource),
+        }
         both: dict[str, Handler] = {
             "tools/list": self._list_tools,
-            "tools/call": calls.call_tool,
             "tools/search": self._search_tools,
+            "completion/complete": calls.recorded(librarian.complete),
+            **dict.fromkeys(LIST_FIELDS, calls.recorded(librarian.list)),
         }
-        self._legacy = {**both, "initialize": self._initialize, "ping": self._ping}
-        self._modern = {**both, "server/discover": self._discover}
+        self._legacy = both | may_ask
+        self._legacy |= {
+            "initialize": self._initialize,
+            "ping": self._ping,
+            "logging/setLevel": self._set_log_level,
+            "resources/subscribe": announcements.subscribe,
+            "resources/unsubscribe": announcements.unsubscribe,
+        }
+        self._modern = both | {method: live_calls.around(handler) for method, handler in may_ask.items()}
+        self._modern["server/discover"] = self._discover
 
     async def answer(self, request: Request) -> tuple[int, bytes]:
         """The encoded response, with the HTTP status that suits it."""
@@ -45,6 +72,8 @@ class Methods:
                 result = modern.stamp(result)
             return 200, jsonrpc.encode_response(request.id, result)
         except RpcError as raised:
+            if request.is_modern and (asking := translate.as_input_request(raised, request.capabilities)):
+                return 200, jsonrpc.encode_response(request.id, modern.stamp(asking))
             error = translate.error_for(request.revision, raised)
         except Exception:
             log.exception("a request failed inside the gateway")
@@ -57,17 +86,34 @@ class Methods:
             raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string")
         revision = wanted if wanted in revisions.LEGACY else revisions.NEWEST_LEGACY
         if request.session:
-            request.session.agree(revision, capabilities if isinstance(capabilities, dict) else {})
-        return {
-            "protocolVersion": revision,
-            "capabilities": _CAPABILITIES,
-            "serverInfo": revisions.IMPLEMENTATION,
-        }
+            request.session.agree(
+                revision, inputs.relayable(capabilities) if isinstance(capabilities, dict) else {}
+            )
+        return {"protocolVersion": revision, "serverInfo": revisions.IMPLEMENTATION, **self._offer(request)}
 
     async def _discover(self, request: Request) -> Json:
-        return {"supportedVersions": revisions.SUPPORTED, "capabilities": _CAPABILITIES, **modern.UNCACHED}
+        return {"supportedVersions": revisions.SUPPORTED, **self._offer(request), **modern.UNCACHED}
+
+    def _offer(self, request: Request) -> Json:
+        """What the caller's servers offer. One that has yet to be heard from may offer anything."""
+        library = self._fleet.library(request.caller)
+        offer: Json = {
+            "capabilities": {"tools": {"listChanged": True}}
+            | {f: v for f, v in _FEATURES.items() if f in library.features}
+        }
+        own = library.holdings.get(request.caller.server or "")
+        return offer | ({"instructions": own.instructions} if own and own.instructions else {})
 
     async def _ping(self, request: Request) -> Json:
+        return {}
+
+    async def _set_log_level(self, request: Request) -> Json:
+        if request.params.get("level") not in inputs.LOG_LEVELS:
+            raise RpcError(
+                jsonrpc.INVALID_PARAMS, f"params.level must be one of {', '.join(inputs.LOG_LEVELS)}"
+            )
+        if request.session:
+            request.session.log_level = request.params["level"]
         return {}
 
     async def _list_tools(self, request: Request) -> bytes:
@@ -81,13 +127,3 @@ class Methods:
             return await self._search.search(request.caller, request.params, request.revision)
         except CallFailure as failure:
             raise RpcError(jsonrpc.INVALID_PARAMS, str(failure)) from None
-
-    async def announce_changes(self, caller: Caller, announce: Callable[[str], None]) -> NoReturn:
-        """Give `announce` the name of a notification whenever what this caller can see has changed."""
-        await self._fleet.ready.wait()
-        seen = self._fleet.view(caller).fingerprint
-        while True:
-            await self._fleet.catalog_replaced.wait()
-            caller = self._keyring.refreshed(caller)
-            if seen != (seen := self._fleet.view(caller).fingerprint):
-                announce("notifications/tools/list_changed")

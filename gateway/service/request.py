@@ -1,30 +1,16 @@
 """A client's request, freed of its transport."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from gateway.protocol import revisions
 from gateway.protocol.jsonrpc import Json, RequestId
 from gateway.service.audit import Trail
 from gateway.service.keyring import Caller
-from gateway.service.sessions import ClientSession
-from gateway.service.tripwire import Tripwire
+from gateway.service.sessions import Client, ClientSession
+from gateway.upstream.connector import Owner
 
-
-class Client(Protocol):
-    """The way back to the sender while a request runs."""
-
-    gone: Tripwire
-
-    @property
-    def streams(self) -> bool:
-        """Whether it can be sent anything before the response."""
-
-    def send(self, message: bytes) -> None: ...
-
-    def notify(self, message: Json) -> None:
-        """Never waits. A client that cannot keep up, or takes no stream, misses the message."""
+Ask = Callable[[str, Json], Awaitable[Json]]
 
 
 @dataclass(slots=True)
@@ -38,8 +24,20 @@ class Request:
     session: ClientSession | None
     headers: Mapping[str, str]
     client: Client
+    ask: Ask | None = None  # set where the client is asked by answering its request
     trail: Trail = field(default_factory=Trail)
 
     @property
     def is_modern(self) -> bool:
         return self.revision == revisions.MODERN
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(
+            self.caller.id,
+            self.session.id if self.session else None,
+            self.is_modern and bool(self.caller.server),
+        )
+
+
+Handler = Callable[[Request], Awaitable[Json | bytes]]

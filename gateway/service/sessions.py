@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import trio
 
@@ -11,8 +12,22 @@ from gateway.config.model import Limits
 from gateway.errors import RpcError
 from gateway.protocol import jsonrpc, revisions
 from gateway.protocol.jsonrpc import Json, RequestId
+from gateway.service.tripwire import Tripwire
 
-_CAPABILITY_PARTS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+
+class Client(Protocol):
+    """A way to reach a client: the stream of one request, or of a session."""
+
+    gone: Tripwire
+
+    @property
+    def streams(self) -> bool:
+        """Whether it can be sent anything before the response."""
+
+    def send(self, message: bytes) -> None: ...
+
+    def notify(self, message: Json) -> None:
+        """Never waits. A client that cannot keep up, or takes no stream, misses the message."""
 
 
 @dataclass(eq=False)
@@ -25,30 +40,30 @@ class ClientSession:
     initialized: bool = False
     # Takes the messages that the client posts, if the session is an HTTP+SSE stream.
     inbox: Callable[[object, dict[str, str]], None] | None = None
-    ended: trio.Event = field(default_factory=trio.Event)
-    open_streams: list[object] = field(default_factory=list)
+    ended: Tripwire = field(default_factory=Tripwire)
+    streams: list[Client] = field(default_factory=list)
+    log_level: str = "debug"
+    subscriptions: dict[str, trio.CancelScope] = field(default_factory=dict)
     _in_flight: dict[trio.CancelScope, RequestId] = field(default_factory=dict)
     _questions: dict[object, "trio.MemorySendChannel[Json]"] = field(default_factory=dict)
 
     @property
     def busy(self) -> bool:
-        return bool(self._in_flight or self.open_streams)
+        return bool(self._in_flight or self.streams)
 
     def agree(self, revision: str, capabilities: Json) -> None:
-        # Only what the gateway acts on is kept, so that a session's size is not the client's choice.
-        self.revision, self.initialized = revision, True
-        self.capabilities = {
-            name: {part: {} for part in parts if part in capabilities[name]}
-            for name, parts in _CAPABILITY_PARTS.items()
-            if isinstance(capabilities.get(name), dict)
-        }
+        self.revision, self.capabilities, self.initialized = revision, capabilities, True
+
+    def notify(self, message: Json) -> None:
+        if self.streams and self.initialized:
+            self.streams[-1].notify(message)
 
     @contextmanager
     def running(self, request_id: RequestId) -> Iterator[trio.CancelScope]:
         """A scope for one request, which the client's cancellation or the session's end cancels."""
         with trio.CancelScope() as scope:
             self._in_flight[scope] = request_id
-            if self.ended.is_set():
+            if self.ended.tripped:
                 scope.cancel()
             try:
                 yield scope
@@ -81,7 +96,7 @@ class ClientSession:
                 scope.cancel()
 
     def end(self) -> None:
-        self.ended.set()
+        self.ended.trip()
         for scope in self._in_flight:
             scope.cancel()
 

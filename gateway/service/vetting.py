@@ -1,13 +1,16 @@
 """From a name and arguments to a call that this key may make. Nothing here is sent anywhere."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from gateway.config.model import Server
 from gateway.errors import CallFailure, RpcError
 from gateway.policy.approval import Approver
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.service.fleet import Fleet
 from gateway.service.keyring import Caller, Keyring
+from gateway.service.request import Request
 from gateway.tools.definitions import Tool
 from gateway.tools.rest_request import build_request
 from gateway.tools.shelf import Offer
@@ -26,6 +29,39 @@ class Intent:
     arguments: Json  # under the upstream's names
     upstream: Supervisor
     approver: Approver | None
+    headers: Mapping[str, str]  # the caller's that go upstream
+
+    @property
+    def label(self) -> str:
+        return self.tool.dotted
+
+
+@dataclass(slots=True)
+class Errand:
+    """A request about prompts or resources."""
+
+    upstream: Supervisor
+    method: str
+    name: str
+    arguments: Json
+
+    @property
+    def label(self) -> str:
+        return f"{self.method} {self.upstream.name}.{self.name}".removesuffix(".")
+
+
+def forwarded_headers(request: Request, upstream: Supervisor) -> dict[str, str]:
+    settings = upstream.settings
+    if not isinstance(settings, Server) or not settings.forward_headers:
+        return {}
+    configured = {name.lower() for name in settings.extra_headers}
+    given = ((name, request.headers.get(name)) for name in settings.forward_headers if name not in configured)
+    headers = {name: value for name, value in given if value is not None}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise CallFailure(
+            "invalid_arguments", "A header to be forwarded is not printable ASCII. The call did not run."
+        )
+    return headers
 
 
 class Vetting:
@@ -50,19 +86,25 @@ class Vetting:
             upstream.wake()
             await upstream.settled.wait()
 
-    def vet(self, tool: Tool, arguments: Json) -> Intent:
+    def vet(self, request: Request, tool: Tool, arguments: Json) -> Intent:
         if tool.operation is not None:
             check_arguments(tool, arguments, must_compile=True)
             if tool.approver:
                 build_request(tool.operation, arguments)  # no one is asked about a call that cannot be made
         elif tool.approver:
             check_arguments(tool, arguments, must_compile=False)
-        return Intent(tool, arguments, self._fleet.upstreams[tool.server], tool.approver)
+        upstream = self._fleet.upstreams[tool.server]
+        return Intent(tool, arguments, upstream, tool.approver, forwarded_headers(request, upstream))
 
-    def again(self, caller: Caller, dotted_name: str, arguments: Json) -> Intent | None:
+    def again(self, request: Request, dotted_name: str, arguments: Json) -> Intent | None:
         """The same call as it would be judged now; None if it is no longer allowed."""
-        offer = self._fleet.catalog.view(self._keyring.refreshed(caller).group).find(dotted_name)
+        offer = self._fleet.catalog.view(self._keyring.refreshed(request.caller).group).find(dotted_name)
         try:
-            return self.vet(offer.tool, arguments) if offer else None
+            return self.vet(request, offer.tool, arguments) if offer else None
         except CallFailure:
             return None
+
+    def errand_again(self, request: Request, errand: Errand) -> Errand | None:
+        server = errand.upstream.name
+        granted = server in self._fleet.library(self._keyring.refreshed(request.caller)).holdings
+        return replace(errand, upstream=self._fleet.upstreams[server]) if granted else None

@@ -19,10 +19,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _BUSY_SECS = 3
+_READERS = 4  # so that a slow search of the audit log does not delay a revocation
 
 
 class Database:
-    """One writer and one reader. `write` and `read` use a thread; `transact` blocks, for commands."""
+    """One writer and a few readers. `write` and `read` use a thread; `transact` blocks, for commands."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -38,10 +39,9 @@ class Database:
             except StateError as error:
                 self._writer.close()
                 raise StateError(f"cannot open the state {path}: {error}") from None
-            self._reader = self._connect()
-            self._reader.execute("PRAGMA query_only = ON")
+        self._readers: list[Connection] = []
         self._writing = trio.CapacityLimiter(1)
-        self._reading = trio.CapacityLimiter(1)
+        self._reading = trio.CapacityLimiter(_READERS)
 
     def _connect(self) -> Connection:
         connection = sqlite3.connect(self.path, _BUSY_SECS, isolation_level=None, check_same_thread=False)
@@ -62,7 +62,15 @@ class Database:
 
     def query(self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs) -> T:
         with self._explained("read"):
-            return _transaction(self._reader, "BEGIN", lambda db: operation(db, *a, **k))
+            try:
+                reader = self._readers.pop()
+            except IndexError:
+                reader = self._connect()
+                reader.execute("PRAGMA query_only = ON")
+            try:
+                return _transaction(reader, "BEGIN", lambda db: operation(db, *a, **k))
+            finally:
+                self._readers.append(reader)
 
     async def write(
         self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs
@@ -83,7 +91,7 @@ class Database:
                 draft = Path(folder, target.name)
                 draft.touch(0o600)
                 with closing(sqlite3.connect(draft)) as copy:
-                    self._reader.backup(copy)
+                    self._writer.backup(copy)
                     copy.execute("PRAGMA journal_mode = DELETE")
                 draft.replace(target)
         except (sqlite3.Error, OSError) as error:
@@ -93,8 +101,8 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.close()
-        self._writer.close()
+        for connection in (*self._readers, self._writer):
+            connection.close()
 
 
 def _transaction(connection: Connection, begin: str, operation: Callable[[Connection], T]) -> T:

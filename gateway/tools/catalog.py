@@ -145,14 +145,16 @@ class Catalog:
         self.hidden = frozenset(hidden)
         self._views: dict[tuple[str, str | None], View] = {}
 
-    def has_tool(self, name: str, server: str | None) -> bool:
+    def server_with(self, name: str, server: str | None) -> str | None:
         """For the audit log alone, which may tell a denied tool from an unknown one."""
         spellings = [
             (server, name),
             name.partition(".")[::2],
             name.removeprefix("openapi__").partition("__")[::2],
         ]
-        return any(owner in self.shelves and tool in self.shelves[owner].tools for owner, tool in spellings)
+        return next(
+            (own for own, tool in spellings if own in self.shelves and tool in self.shelves[own].tools), None
+        )
 
     def offers_server(self, group_name: str, server: str) -> bool:
         shelf, group = self.shelves.get(server), self.groups.get(group_name)

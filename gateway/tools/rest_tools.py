@@ -57,6 +57,7 @@ def _by_name(tools: Iterable[Tool]) -> list[Tool]:
 def _compile_bridge(name: str, server: Server, locate: Locate) -> RestApi:
     from gateway.tools.simple_spec import compile_spec
 
+    assert server.endpoint is not None
     return RestApi(
         server.endpoint.get_secret_value(), _by_name(compile_spec(name, server.extra_config, locate))
     )

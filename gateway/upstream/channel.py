@@ -27,6 +27,8 @@ _LINK_PHRASES = re.compile(
 
 
 class Channel(Protocol):
+    is_process: bool
+
     async def request(
         self, message: Json, headers: Mapping[str, str], limit: int, listener: Listener
     ) -> Json:

@@ -1,13 +1,15 @@
 """What the supervisor needs from any kind of upstream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from gateway.errors import UpstreamFailure
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import Tool
+from gateway.tools.library import Holdings
 from gateway.upstream.endpoint import Endpoint
+from gateway.upstream.relay import Relay
 from gateway.upstream.session import Session
 
 
@@ -16,21 +18,27 @@ class Owner(NamedTuple):
 
     key_id: str
     session_id: str | None
+    # A modern client of one server alone is given what a direct connection would give it.
+    direct: bool = False
 
 
 @dataclass(slots=True)
-class ToolCall:
-    tool: Tool
-    arguments: Json
+class Call:
+    method: str
+    tool: Tool | None
+    arguments: Json  # of the tool, or else the request's parameters
     meta: Json
+    headers: Mapping[str, str]  # the caller's, as `forward_headers` allows
+    continuation: Json
     owner: Owner
     max_result_bytes: int
-    on_progress: Callable[[Json], None] | None = None
+    relay: Relay
     # Kept true by the connector whenever the upstream may have acted; read after a time-out.
     may_have_run: bool = False
     once: bool = False  # not to be sent again, even after a plain refusal
     session: Session | None = None  # the one that `prepare` made sure of
     status: int | None = None  # of a REST response
+    broke_off: bool = False  # its body did
 
 
 class Inconclusive(UpstreamFailure):
@@ -38,8 +46,10 @@ class Inconclusive(UpstreamFailure):
 
 
 class Connector(Protocol):
-    endpoint: Endpoint
     has_probe: bool  # whether `probe` is a true health check
+
+    @property
+    def endpoint(self) -> Endpoint | None: ...
 
     @property
     def detail(self) -> str:
@@ -47,12 +57,14 @@ class Connector(Protocol):
 
     async def list_tools(self) -> list[Tool]: ...
 
+    async def list_holdings(self) -> Holdings: ...
+
     async def probe(self) -> None: ...
 
-    async def prepare(self, call: ToolCall) -> None:
+    async def prepare(self, call: Call) -> None:
         """Make sure of whatever a call that has only one chance will need."""
 
-    async def call(self, call: ToolCall) -> Json: ...
+    async def call(self, call: Call) -> Json: ...
 
     def release(self, belongs: Callable[[Owner], bool]) -> None:
         """End what is held for owners who have gone."""

@@ -11,54 +11,64 @@ from gateway.upstream.channel import Refused
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.link import Link
 from gateway.upstream.sse import SseChannel
+from gateway.upstream.stdio import Program, StdioChannel
 from gateway.upstream.streamable import StreamableChannel
 from gateway.upstream.tasks import Tasks
 
-Dialect = Literal["modern", "legacy", "sse"]
-
-_LABELS = {"modern": "server/discover", "legacy": "initialize", "sse": "HTTP+SSE"}
+Dialect = Literal["server/discover", "initialize", "HTTP+SSE"]
 
 
 class Dialer:
-    def __init__(self, settings: Server, endpoint: Endpoint, tasks: Tasks) -> None:
+    def __init__(self, name: str, settings: Server, endpoint: Endpoint | None, tasks: Tasks) -> None:
         self.revision: str | None = None
         self._settings = settings
         self._endpoint = endpoint
+        self._program = Program(name, settings) if endpoint is None else None
         self._tasks = tasks
-        self._dialects: list[Dialect] = ["modern", "legacy", "sse"]
+        # The order in which dialects are tried, for those who prefer the modern one and for the rest.
+        self._orders: dict[bool, list[Dialect]] = {
+            True: ["server/discover", "initialize", "HTTP+SSE"],
+            False: ["initialize", "server/discover", "HTTP+SSE"],
+        }
         if settings.transport == "sse":
-            self._dialects = ["sse"]
-        elif settings.connection_type == "stateful":
-            self._dialects = ["legacy", "modern", "sse"]  # only a handshake gives a session to hold state
+            self._orders = {True: ["HTTP+SSE"], False: ["HTTP+SSE"]}
+        elif settings.transport == "stdio":
+            # Some programs die of, or ignore, anything that comes before `initialize`.
+            self._orders = {True: ["initialize", "server/discover"], False: ["initialize", "server/discover"]}
 
-    async def dial(self, on_notification: Callable[[Json], None]) -> Link:
+    async def dial(self, new_link: Callable[[], Link], capabilities: Json, prefers_modern: bool) -> Link:
         """Try each dialect, the last that worked first. Only a plain refusal moves on to the next."""
-        refusals = []
-        for dialect in list(self._dialects):
-            link = Link(self._tasks, on_notification)
+        refusals, order = [], self._orders[prefers_modern]
+        for dialect in list(order):
+            link = new_link()
             try:
                 await self._open(link, dialect)
+                await (link.discover() if dialect == "server/discover" else link.initialize(capabilities))
             except BaseException as error:
                 self._tasks.start_courtesy(link.channel.close)
                 if isinstance(error, Refused):
-                    refusals.append(f"{_LABELS[dialect]}: {error}{_versions_in(error)}")
+                    refusals.append(f"{dialect}: {error}{_versions_in(error)}")
                     continue
                 if isinstance(error, UpstreamFailure):
                     error.may_have_run = False
                 raise
-            self._dialects.sort(key=lambda other: other != dialect)
+            order.sort(key=lambda other: other != dialect)
             self.revision = link.revision
             return link
         text = f"refused every way of connecting ({'; '.join(refusals)})"
         raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
 
     async def _open(self, link: Link, dialect: Dialect) -> None:
-        if dialect == "sse":
-            link.channel = SseChannel(self._endpoint, self._settings.max_result_bytes, link.take_unsolicited)
+        limit = self._settings.max_result_bytes
+        if self._endpoint is None:
+            assert self._program is not None
+            link.channel = StdioChannel(self._program, limit, link.take_unsolicited)
+            await link.channel.open(self._tasks)
+        elif dialect == "HTTP+SSE":
+            link.channel = SseChannel(self._endpoint, limit, link.take_unsolicited)
             await link.channel.open(self._tasks)
         else:
             link.channel = StreamableChannel(self._endpoint)
-        await (link.discover() if dialect == "modern" else link.initialize())
 
 
 def _versions_in(refusal: Refused) -> str:

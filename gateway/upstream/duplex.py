@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import trio
 
 from gateway.errors import UpstreamFailure
-from gateway.protocol import jsonrpc
+from gateway.protocol import jsonrpc, modern
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream import channel
 from gateway.upstream.channel import Listener
@@ -29,13 +29,15 @@ class _Waiter:
 class DuplexChannel(abc.ABC):
     """Matches replies to requests. A subclass reads the stream, and calls `_deliver` and `_end`."""
 
+    is_process = False
+
     def __init__(self, unsolicited: Listener) -> None:
         self._unsolicited = unsolicited
         self._waiters: dict[object, _Waiter] = {}
         self._ended = trio.Event()
 
     @abc.abstractmethod
-    async def send(self, message: Json) -> None: ...
+    async def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None: ...
 
     @abc.abstractmethod
     async def close(self) -> None: ...
@@ -50,7 +52,7 @@ class DuplexChannel(abc.ABC):
             raise channel.Refused("had closed its stream")
         waiter = self._waiters[message["id"]] = _Waiter(limit, listener)
         try:
-            await self.send(message)
+            await self.send(message, headers)
             await waiter.done.wait()
         finally:
             del self._waiters[message["id"]]
@@ -65,20 +67,26 @@ class DuplexChannel(abc.ABC):
         opened()
         await self._ended.wait()
 
-    async def _deliver(self, data: bytes) -> None:
+    async def _deliver(self, data: bytes) -> bool:
+        """Returns whether it was a message. One that is not fails only the request that it was meant for."""
         try:
             message = channel.parse_message(data)
         except UpstreamFailure as failure:
-            if waiter := self._waiters.get(channel.intended_recipient(data)):
-                waiter.finish(failure)
-            return
+            self._fail_request(data, failure)
+            return False
         if "method" in message:
-            # Our progress tokens are our request ids.
-            token = jsonrpc.params_of(message).get("progressToken")
+            # Our progress tokens and subscription ids are our request ids.
+            params = jsonrpc.params_of(message)
+            token = params.get("progressToken", jsonrpc.meta_of(params).get(modern.SUBSCRIPTION_ID))
             waiter = self._waiters.get(token) if jsonrpc.is_id(token) else None
             await (waiter.listener if waiter else self._unsolicited)(message)
         elif waiter := self._waiters.get(jsonrpc.id_of(message)):
             waiter.finish(message if len(data) <= waiter.limit else channel.too_large(waiter.limit))
+        return True
+
+    def _fail_request(self, unusable: bytes, failure: UpstreamFailure) -> None:
+        if waiter := self._waiters.get(channel.intended_recipient(unusable)):
+            waiter.finish(failure)
 
     def _end(self, failure: UpstreamFailure) -> None:
         self._ended.set()

@@ -1,11 +1,12 @@
 """Where an HTTP upstream is, and how the gateway identifies itself to it."""
 
 import base64
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from gateway.config.model import Api, Server
 from gateway.upstream.http import HttpPool, Reply, Url, broken
+from gateway.upstream.oauth import TokenRefused, Tokens
 
 
 class Endpoint:
@@ -13,6 +14,11 @@ class Endpoint:
         self.url = Url(url)
         self.origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
         self.pool = HttpPool(self.url, settings.ca_file)
+        self._tokens = (
+            Tokens(settings.oauth, settings.ca_file)
+            if isinstance(settings, Server) and settings.oauth
+            else None
+        )
         given = settings.headers if isinstance(settings, Api) else settings.extra_headers
         self._headers = {name.lower(): value.get_secret_value() for name, value in given.items()}
         if isinstance(settings, Server) and settings.auth_header:
@@ -29,7 +35,26 @@ class Endpoint:
                 raise broken(f"answered its health check with HTTP {reply.status}")
             await reply.read(64 * 1024)
 
+    async def authorization(self) -> str | None:
+        """The OAuth header, fetched if need be."""
+        return await self._tokens.authorization() if self._tokens else None
+
     def exchange(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: Url | None = None
     ) -> AbstractAsyncContextManager[Reply]:
+        if self._tokens:
+            return self._exchange_with_token(
+                self._tokens, method, url or self.url, {**self._headers, **headers}, body
+            )
         return self.pool.exchange(method, url or self.url, {**self._headers, **headers}, body)
+
+    @asynccontextmanager
+    async def _exchange_with_token(
+        self, tokens: Tokens, method: str, url: Url, headers: dict[str, str], body: bytes | None
+    ) -> AsyncIterator[Reply]:
+        header = headers["authorization"] = await tokens.authorization()
+        async with self.pool.exchange(method, url, headers, body) as reply:
+            if reply.status == 401:
+                tokens.refused(header)
+                raise TokenRefused
+            yield reply

@@ -38,6 +38,7 @@ class Health:
         self._connector = connector
         self._on_change = on_change
         self._on_breaker = on_breaker
+        self.silent_secs = 0.0  # spent on calls that timed out, since the last answer
         self._failed_checks = 0
         self._awaiting_trial = False
         self._check_wait = trio.CancelScope()
@@ -146,7 +147,8 @@ class Health:
         check = self._check
         try:
             with trio.move_on_after(check.timeout_secs):
-                await (self._connector.endpoint.check(check.path) if check.path else self._connector.probe())
+                endpoint = self._connector.endpoint
+                await (endpoint.check(check.path) if endpoint and check.path else self._connector.probe())
                 return None
         except UpstreamFailure as failure:
             return failure

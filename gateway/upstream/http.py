@@ -43,15 +43,17 @@ def one_connection_transport(tls: ssl.SSLContext) -> httpx.AsyncBaseTransport:
 
 
 @functools.cache
-def _tls_context(ca_file: Path | None, _modified: float, secure: bool) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None, _modified: float, secure: bool, also_public: bool) -> ssl.SSLContext:
     if not secure:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # trusts no one, and costs nothing to make
-    if ca_file:
+    if ca_file and not also_public:
         return ssl.create_default_context(cafile=ca_file)
     import certifi
 
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())  # for hosts that have no trust store
+    if ca_file:
+        context.load_verify_locations(ca_file)
     return context
 
 
@@ -99,11 +101,18 @@ class HttpPool:
     """The connections to one upstream origin."""
 
     def __init__(
-        self, origin: Url, ca_file: Path | None, make_transport: TransportFactory = one_connection_transport
+        self,
+        origin: Url,
+        ca_file: Path | None,
+        make_transport: TransportFactory = one_connection_transport,
+        *,
+        also_public: bool = False,
     ) -> None:
         self._secure = origin.scheme == "https"
         self._ca_file = ca_file
+        self._also_public = also_public
         self._make_transport = make_transport
+        self._max_idle = _MAX_IDLE_CONNECTIONS
         self._idle: deque[tuple[float, httpx.AsyncBaseTransport]] = deque()
 
     @asynccontextmanager
@@ -138,7 +147,7 @@ class HttpPool:
                 if reply is not None and response is not None:
                     await reply.abandon()
                     await response.aclose()
-                if reply is not None and len(self._idle) < _MAX_IDLE_CONNECTIONS:
+                if reply is not None and len(self._idle) < self._max_idle:
                     self._idle.append((trio.current_time(), transport))
                 else:
                     await transport.aclose()
@@ -146,10 +155,17 @@ class HttpPool:
     def _new_transport(self) -> httpx.AsyncBaseTransport:
         try:
             modified = self._ca_file.stat().st_mtime if self._ca_file else 0
-            return self._make_transport(_tls_context(self._ca_file, modified, self._secure))
+            return self._make_transport(
+                _tls_context(self._ca_file, modified, self._secure, self._also_public)
+            )
         except OSError:
             cause = "could not be reached (its ca_file cannot be read as PEM certificates)"
             raise UpstreamFailure("unavailable", cause, may_have_run=False) from None
+
+    async def close(self) -> None:
+        """Exchanges that are still under way, or come later, leave no connection behind either."""
+        self._max_idle = 0
+        await self.close_idle(0)
 
     async def close_idle(self, older_than_secs: float = _KEEP_ALIVE_SECS) -> None:
         while self._idle and self._idle[0][0] <= trio.current_time() - older_than_secs:

@@ -1,7 +1,7 @@
 """One agreed way of speaking to an MCP server: a channel, a revision, and what the server offers."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import trio
@@ -11,15 +11,18 @@ from gateway.protocol import jsonrpc, modern, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream import channel, http
 from gateway.upstream.channel import Channel, Refused, Unusable
-from gateway.upstream.tasks import Tasks
+from gateway.upstream.relay import Recipient, Relay
+from gateway.upstream.tasks import Tasks, as_courtesy
 
 PROBE = "ping"
 
 _request_ids = itertools.count(1)
 _MAX_PENDING_ANSWERS = 16
+_MAX_OPEN_QUESTIONS = 1000
+_FOR_THE_CALLER = ("notifications/message", "notifications/elicitation/complete")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Outgoing:
     """A request for an upstream, in no particular revision."""
 
@@ -27,37 +30,56 @@ class Outgoing:
     params: Json = field(default_factory=dict)
     limit: int = channel.MAX_LISTING_BYTES
     headers: Mapping[str, str] = field(default_factory=dict)
-    on_progress: Callable[[Json], None] | None = None
+    relay: Relay | None = None
+    # `inputResponses` and `requestState`, which only a modern server is sent.
+    continuation: Json = field(default_factory=dict)
     once: bool = False
     # True from the moment that the request may have had an effect; read after a time-out.
     sent: bool = False
 
 
 class Link:
-    def __init__(self, tasks: Tasks, on_notification: Callable[[Json], None]) -> None:
+    def __init__(
+        self, tasks: Tasks, on_notification: Callable[[Json], None], recipient: Callable[[], Recipient | None]
+    ) -> None:
+        """`recipient` names the caller for a message that comes on no call's own stream, if that is certain."""
         self.channel: Channel
         self.revision = ""
-        self.capabilities: Json = {}
+        self.greeting: Json = {}
+        self.log_level: str | None = None
+        self.dropped = trio.Event()
         self._tasks = tasks
         self._on_notification = on_notification
+        self._recipient = recipient
+        self._questions: dict[object, trio.CancelScope] = {}
+
+    @property
+    def is_modern(self) -> bool:
+        return self.revision == revisions.MODERN
+
+    def offers(self, capability: str, part: str | None = None) -> bool:
+        offered = self.greeting.get("capabilities")
+        declared = offered.get(capability) if isinstance(offered, dict) else None
+        return isinstance(declared, dict) and (part is None or declared.get(part) is True)
 
     async def discover(self) -> None:
         """Agree on the modern revision, or raise Refused."""
         self.revision = revisions.MODERN
-        result = await self._greet(Outgoing("server/discover"))
-        versions = result.get("supportedVersions")
+        await self._greet(Outgoing("server/discover"))
+        versions = self.greeting.get("supportedVersions")
         if not isinstance(versions, list) or revisions.MODERN not in versions:
             raise Refused(f"does not list revision {revisions.MODERN}")
 
-    async def initialize(self) -> None:
+    async def initialize(self, capabilities: Json) -> None:
         """Agree on a legacy revision, or raise Refused."""
         self.revision = revisions.NEWEST_LEGACY
         params = {
             "protocolVersion": self.revision,
-            "capabilities": {},
+            "capabilities": capabilities,
             "clientInfo": revisions.IMPLEMENTATION,
         }
-        offered = (await self._greet(Outgoing("initialize", params))).get("protocolVersion")
+        await self._greet(Outgoing("initialize", params))
+        offered = self.greeting.get("protocolVersion")
         if offered not in revisions.LEGACY:
             ours = ", ".join(revisions.SUPPORTED)
             raise Refused(f"speaks revision {str(offered)[:20]!r}, while the gateway speaks {ours}")
@@ -65,93 +87,141 @@ class Link:
         self.channel.agree_on(offered)
         await self.channel.send(jsonrpc.notification("notifications/initialized"))
 
-    async def _greet(self, greeting: Outgoing) -> Json:
+    async def _greet(self, greeting: Outgoing) -> None:
         try:
-            result = await self.request(greeting)
+            self.greeting = await self.request(greeting)
         except RpcError as error:
             raise Refused(f"refused {greeting.method} with error {error.code}") from None
         except Unusable as failure:
             raise Refused(str(failure)) from None
-        capabilities = result.get("capabilities")
-        self.capabilities = capabilities if isinstance(capabilities, dict) else {}
-        return result
 
     async def request(self, outgoing: Outgoing) -> Json:
         """Send once. Returns the result; raises the server's RpcError, or an UpstreamFailure."""
         request_id, method, params = next(_request_ids), outgoing.method, outgoing.params
-        headers = outgoing.headers
-        if outgoing.on_progress:
+        headers, relay = outgoing.headers, outgoing.relay
+        if relay and relay.wants_progress:
             params = {**params, "_meta": {**jsonrpc.meta_of(params), "progressToken": request_id}}
-        if self.revision == revisions.MODERN:
+        if self.is_modern:
             method = "server/discover" if method == PROBE else method  # this revision has no ping
-            headers = {**modern.request_headers(method, params), **outgoing.headers}
-            params = modern.request_params(params, {})
+            headers = {**headers, **modern.request_headers(method, params)}
+            capabilities, log_level = (relay.capabilities, relay.log_level) if relay else ({}, None)
+            params = modern.request_params(params | outgoing.continuation, capabilities, log_level)
 
         async def listener(message: Json) -> None:
             if message["method"] != "notifications/progress":
-                await self.take_unsolicited(message)
-            elif outgoing.on_progress and jsonrpc.params_of(message).get("progressToken") == request_id:
-                outgoing.on_progress(message["params"])
+                self._take(message, relay)
+            elif relay and jsonrpc.params_of(message).get("progressToken") == request_id:
+                relay.notify(message["method"], message["params"])
 
         outgoing.sent = True
-        message = jsonrpc.request(request_id, method, params)
         try:
-            reply = await self.channel.request(message, headers, outgoing.limit, listener)
+            reply = await self.channel.request(
+                jsonrpc.request(request_id, method, params), headers, outgoing.limit, listener
+            )
         except UpstreamFailure as failure:
             outgoing.sent = failure.may_have_run
             raise
         except trio.Cancelled:
-            # Closing the stream has told a modern server; a legacy one needs words.
-            if self.revision != revisions.MODERN and outgoing.method != "initialize":
-                cancel = jsonrpc.notification("notifications/cancelled", {"requestId": request_id})
-                self._tasks.start_courtesy(self.channel.send, cancel)
+            if method != "initialize":
+                self._cancel(request_id)
             raise
-        return _checked_result(reply)
+        return _checked_result(reply, relay)
+
+    def _cancel(self, request_id: int) -> None:
+        # Closing its HTTP stream has told a modern server; any other needs words.
+        if not self.is_modern or self.channel.is_process:
+            cancel = jsonrpc.notification("notifications/cancelled", {"requestId": request_id})
+            self._tasks.start_courtesy(self.channel.send, cancel)
 
     async def take_unsolicited(self, message: Json) -> None:
-        if "id" not in message:
-            self._on_notification(message)
-        elif self._tasks.courtesies >= _MAX_PENDING_ANSWERS:
-            return
-        elif message["method"] == "ping":
-            self._tasks.start_courtesy(self.channel.send, jsonrpc.response(message["id"], {}))
-        else:
-            error = RpcError(jsonrpc.METHOD_NOT_FOUND, "The gateway does not relay this request")
-            self._tasks.start_courtesy(self.channel.send, jsonrpc.error_response(message["id"], error))
+        self._take(message, self._recipient())
 
-    @property
-    def announces_changes(self) -> bool:
-        tools = self.capabilities.get("tools")
-        return isinstance(tools, dict) and tools.get("listChanged") is True
+    def _take(self, message: Json, recipient: Recipient | None) -> None:
+        method, params = message["method"], jsonrpc.params_of(message)
+        if "id" in message:
+            self._take_request(message, recipient)
+        elif method in _FOR_THE_CALLER:
+            if recipient:
+                recipient.notify(method, params)
+        elif method == "notifications/cancelled":
+            if jsonrpc.is_id(params.get("requestId")) and (
+                asking := self._questions.get(params["requestId"])
+            ):
+                asking.cancel()
+        else:
+            self._on_notification(message)
+
+    def _take_request(self, message: Json, recipient: Recipient | None) -> None:
+        question_id, is_ping = message["id"], message["method"] == "ping"
+        if recipient and not is_ping and len(self._questions) < _MAX_OPEN_QUESTIONS:
+            if question_id not in self._questions:
+                self._questions[question_id] = self._tasks.start(self._relay_question, message, recipient)
+        elif self._tasks.courtesies < _MAX_PENDING_ANSWERS:
+            error = RpcError(
+                jsonrpc.METHOD_NOT_FOUND, "The gateway cannot tell which client this request is for"
+            )
+            answer = (
+                jsonrpc.response(question_id, {}) if is_ping else jsonrpc.error_response(question_id, error)
+            )
+            self._tasks.start_courtesy(self.channel.send, answer)
+
+    async def _relay_question(self, message: Json, recipient: Recipient) -> None:
+        try:
+            answer = jsonrpc.response(
+                message["id"], await recipient.ask(message["method"], jsonrpc.params_of(message))
+            )
+        except RpcError as error:
+            answer = jsonrpc.error_response(message["id"], error)
+        finally:
+            del self._questions[message["id"]]
+        await as_courtesy(self.channel.send, answer, patience=10)
 
     async def listen(self, opened: Callable[[], None]) -> None:
         """Take the server's announcements until their stream ends."""
-        if self.revision != revisions.MODERN:
+        if self.is_modern:
+            await self.subscribe((), self._on_notification, opened)
+        else:
             await self.channel.listen(self.take_unsolicited, opened)
-            return
+
+    async def subscribe(
+        self, uris: Collection[str], deliver: Callable[[Json], None], opened: Callable[[], None]
+    ) -> None:
+        """A modern server's list changes, and the updates to some resources."""
 
         async def listener(message: Json) -> None:
             if message["method"] == "notifications/subscriptions/acknowledged":
                 opened()
             else:
-                await self.take_unsolicited(message)
+                deliver(message)
 
-        method, params = "subscriptions/listen", {"notifications": {"toolsListChanged": True}}
-        message = jsonrpc.request(next(_request_ids), method, modern.request_params(params, {}))
-        headers = modern.request_headers(method, params)
-        if "error" in await self.channel.request(message, headers, channel.MAX_LISTING_BYTES, listener):
+        wanted: Json = {
+            f"{kind}ListChanged": True for kind in modern.LISTS if self.offers(kind, "listChanged")
+        }
+        params = {"notifications": wanted | ({"resourceSubscriptions": list(uris)} if uris else {})}
+        request_id, method = next(_request_ids), "subscriptions/listen"
+        message = jsonrpc.request(request_id, method, modern.request_params(params, {}, None))
+        try:
+            reply = await self.channel.request(
+                message, modern.request_headers(method, params), channel.MAX_LISTING_BYTES, listener
+            )
+        except trio.Cancelled:
+            self._cancel(request_id)
+            raise
+        if "error" in reply:
             raise Refused("offers no subscriptions")
 
 
-def _checked_result(reply: Json) -> Json:
+def _checked_result(reply: Json, relay: Relay | None) -> Json:
     error = reply.get("error")
     # These are about our own request to the server, and would mislead the caller.
     if error is not None and error["code"] in channel.HOP_REFUSALS:
         raise Refused(f"refused the gateway's request with error {error['code']}", error)
     if error is not None and error["code"] == jsonrpc.MISSING_CAPABILITY:
-        text = "needs a client capability that is not available"
+        if relay and relay.takes_rounds:
+            raise RpcError(error["code"], error["message"], error.get("data"), status=400)
+        text = "needs a capability that this client has not declared"
         raise UpstreamFailure("upstream_error", text, may_have_run=True, fault=False)
     result = jsonrpc.result_of(reply)
-    if result.get("resultType", "complete") != "complete":
+    if result.get("resultType", "complete") != "complete" and not (relay and modern.asks_for_input(result)):
         raise http.broken("answered with a kind of result that the gateway does not relay")
     return result

@@ -1,30 +1,26 @@
-"""An MCP server as an upstream: its listing, and which session each call takes."""
+"""An MCP server as an upstream, and which session each call takes."""
 
-import logging
 from collections.abc import Callable
-from typing import Any
 
 import trio
 
 from gateway.config.model import Server
-from gateway.errors import RpcError, UpstreamFailure
-from gateway.protocol import jsonrpc, mirrored, translate
+from gateway.errors import UpstreamFailure
+from gateway.protocol import inputs, mirrored, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.tracing import trace_context
-from gateway.tools.definitions import Tool, read_tools
+from gateway.tools.definitions import Tool
+from gateway.tools.library import Holdings
 from gateway.upstream import http
-from gateway.upstream.channel import MAX_LISTING_BYTES
-from gateway.upstream.connector import Owner, ToolCall
+from gateway.upstream.connector import Call, Owner
 from gateway.upstream.dialer import Dialer
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.link import Outgoing
-from gateway.upstream.session import Session
+from gateway.upstream.listing import Lister
+from gateway.upstream.rounds import finish_rounds
+from gateway.upstream.session import Session, Terms
 from gateway.upstream.tasks import Tasks
 
-log = logging.getLogger("gateway")
-
-MAX_PAGES = 1000
-MAX_TOOLS = 20_000
 _PROBE_SECS = 2
 
 
@@ -32,68 +28,36 @@ class McpConnector:
     has_probe = True
 
     def __init__(self, name: str, settings: Server, tasks: Tasks, on_change: Callable[[], None]) -> None:
-        self._name = name
-        self._settings = settings
+        self._max_processes = settings.max_processes
+        self.endpoint = (
+            Endpoint(settings.endpoint.get_secret_value(), settings) if settings.endpoint else None
+        )
+        self._stateful = settings.connection_type == "stateful"
         self._tasks = tasks
         self._on_change = on_change
-        self.endpoint = Endpoint(settings.endpoint.get_secret_value(), settings)
-        self._dialer = Dialer(settings, self.endpoint, tasks)
-        # Lists the tools. On a stateful server it is never lent to a call.
-        self._shared = Session(self._dialer, tasks, on_change, watch=True)
+        self._dialer = Dialer(name, settings, self.endpoint, tasks)
+        # Lists the tools. On a stateful server it is never lent to a call, and only a handshake gives state.
+        terms = Terms(self._declared(inputs.EVERYTHING), prefers_modern=not self._stateful)
+        self._shared = Session(self._dialer, tasks, on_change, terms)
+        self._lister = Lister(name, self._shared)
         self._owned: dict[Owner, Session] = {}
-        self._reset: set[Owner] = set()
-        self._listed: list[Any] = []
-        self._tools: list[Tool] = []
-        self._warned: set[str] = set()
+        self._reset: dict[Owner, str] = {}
 
     @property
     def detail(self) -> str:
         return f"MCP {self._dialer.revision}" if self._dialer.revision else "MCP"
 
     async def list_tools(self) -> list[Tool]:
-        warnings: list[str] = []
-        listed = await self._read_pages("tools/list", "tools", warnings.append)
-        if listed != self._listed:
-            self._listed, self._tools = listed, read_tools(self._name, listed, warnings.append)
-        for warning in warnings[:100]:
-            if warning not in self._warned:
-                log.warning("server %s: %s", self._name, warning)
-        self._warned = set(warnings)
-        return self._tools
+        return await self._lister.tools()
 
-    async def _read_pages(self, method: str, field: str, warn: Callable[[str], None]) -> list[Any]:
-        items: list[Any] = []
-        cursors: set[str] = set()
-        params: Json = {}
-        size = 0
-        while True:
-            try:
-                page = await self._shared.request(Outgoing(method, params))
-            except RpcError as error:
-                if error.code == jsonrpc.METHOD_NOT_FOUND:
-                    return items
-                raise http.broken(f"answered {method} with error {error.code}") from None
-            if not isinstance(page.get(field), list):
-                raise http.broken(f"answered {method} without a list")
-            items += page[field]
-            cursor = page.get("nextCursor")
-            if not isinstance(cursor, str):
-                return items[:MAX_TOOLS]
-            size += len(jsonrpc.encode(page))
-            if cursor in cursors:
-                warn(f"{method} repeats a cursor, so later pages are left out")
-                return items
-            if len(cursors) >= MAX_PAGES or len(items) >= MAX_TOOLS or size > MAX_LISTING_BYTES:
-                warn(f"{method} goes on past {MAX_PAGES} pages, {MAX_TOOLS} items or 32 MiB, and is cut")
-                return items[:MAX_TOOLS]
-            cursors.add(cursor)
-            params = {"cursor": cursor}
+    async def list_holdings(self) -> Holdings:
+        return await self._lister.holdings()
 
     async def probe(self) -> None:
         await self._shared.probe()
 
-    async def prepare(self, call: ToolCall) -> None:
-        session = call.session = self._session_for(call.owner)
+    async def prepare(self, call: Call) -> None:
+        session = call.session = self.session_for(call.owner, call.relay.capabilities)
         try:
             await session.link()
             with trio.move_on_after(_PROBE_SECS):
@@ -102,44 +66,78 @@ class McpConnector:
             failure.may_have_run = False
             raise
 
-    async def call(self, call: ToolCall) -> Json:
-        params: Json = {"name": call.tool.name, "arguments": call.arguments}
+    async def call(self, call: Call) -> Json:
+        params, headers = call.arguments, {**call.headers, **trace_context(call.meta)}
+        if call.tool:
+            params = {"name": call.tool.name, "arguments": call.arguments}
+            headers |= mirrored.mirror_headers(call.tool.mirrors, call.arguments)
         if call.meta:
-            params["_meta"] = call.meta
-        headers = mirrored.mirror_headers(call.tool.mirrors, call.arguments) | trace_context(call.meta)
-        outgoing = Outgoing("tools/call", params, call.max_result_bytes, headers, call.on_progress)
-        outgoing.once = call.once
+            params = {**params, "_meta": call.meta}
+        session = call.session or self.session_for(call.owner, call.relay.capabilities)
+        outgoing = Outgoing(
+            call.method, params, call.max_result_bytes, headers, call.relay, call.continuation, call.once
+        )
         try:
-            result = translate.neutral_result(
-                await (call.session or self._session_for(call.owner)).request(outgoing)
-            )
+            result = await session.request(outgoing)
         finally:
             call.may_have_run = outgoing.sent
-        if result.get("content") is None:
+        if modern.asks_for_input(result):
+            if call.relay.takes_rounds:
+                return {**translate.neutral_result(result), "resultType": "input_required"}
+            try:
+                result = await finish_rounds(session, outgoing, call.relay, result)
+            except UpstreamFailure as failure:
+                failure.may_have_run = True
+                raise
+        result = translate.neutral_result(result)
+        if call.tool and result.get("content") is None:
             result["content"] = []
-        if not isinstance(result["content"], list):
+        if call.tool and not isinstance(result["content"], list):
             raise http.broken("sent a result whose content is not a list")
         return result
 
-    def _session_for(self, owner: Owner) -> Session:
-        if self._settings.connection_type != "stateful":
+    def session_for(self, owner: Owner, capabilities: Json) -> Session:
+        if not self._stateful:
             return self._shared
-        if owner in self._reset:
-            self._reset.remove(owner)
-            text = (
-                "was reconfigured, so what it remembered of this session is lost; call again to start afresh"
-            )
+        if cause := self._reset.pop(owner, None):
+            text = f"{cause}, so what it remembered of this session is lost; call again to start afresh"
             raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
         if owner not in self._owned:
-            self._owned[owner] = Session(self._dialer, self._tasks, self._on_change, watch=False)
+            self._make_room(owner)
+            # Without a client session, each request may declare something else.
+            declared = self._declared(capabilities if owner.session_id else inputs.EVERYTHING)
+            terms = Terms(
+                declared, owned=True, one_client=bool(owner.session_id), prefers_modern=owner.direct
+            )
+            self._owned[owner] = Session(self._dialer, self._tasks, self._on_change, terms)
         return self._owned[owner]
+
+    def _declared(self, capabilities: Json) -> Json:
+        """A server keeps the roots that it is given, and a program would take them for folders on this host."""
+        keeps_roots = self._stateful and self.endpoint is not None
+        return {name: parts for name, parts in capabilities.items() if name != "roots" or keeps_roots}
+
+    def _make_room(self, newcomer: Owner) -> None:
+        if self.endpoint is not None or len(self._owned) < self._max_processes:
+            return
+        idle = [owner for owner, session in self._owned.items() if not session.in_use]
+        if not idle:
+            text = f"has all of its {self._max_processes} processes busy (max_processes)"
+            raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
+        oldest = min(idle, key=lambda owner: (owner.key_id != newcomer.key_id, self._owned[owner].last_used))
+        self.release(oldest.__eq__)
+        self._reset[oldest] = "needed its process for another session (max_processes)"
 
     def take_over_from(self, old: "McpConnector") -> None:
         """Those who had a session with the old generation are told, once, that it is gone."""
-        self._reset = old._reset | old._owned.keys()
+        self._reset = old._reset | dict.fromkeys(old._owned, "was reconfigured")
+
+    def tell(self, owner: Owner, method: str) -> None:
+        if owner in self._owned:
+            self._owned[owner].tell(method)
 
     def release(self, belongs: Callable[[Owner], bool]) -> None:
-        self._reset = {owner for owner in self._reset if not belongs(owner)}
+        self._reset = {owner: cause for owner, cause in self._reset.items() if not belongs(owner)}
         for owner in [owner for owner in self._owned if belongs(owner)]:
             self._tasks.start(self._owned.pop(owner).close)
 
@@ -147,11 +145,13 @@ class McpConnector:
         cutoff = trio.current_time() - idle_secs
         idle = {owner for owner, s in self._owned.items() if not s.in_use and s.last_used <= cutoff}
         self.release(idle.__contains__)
-        await self.endpoint.pool.close_idle()
+        if self.endpoint:
+            await self.endpoint.pool.close_idle()
 
     async def close(self) -> None:
         async with trio.open_nursery() as nursery:
             for session in (self._shared, *self._owned.values()):
                 nursery.start_soon(session.close)
         self._owned.clear()
-        await self.endpoint.pool.close_idle(0)
+        if self.endpoint:
+            await self.endpoint.pool.close()

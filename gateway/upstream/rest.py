@@ -13,10 +13,12 @@ from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.tracing import trace_context
 from gateway.tools.definitions import Tool
+from gateway.tools.library import Holdings
 from gateway.tools.rest_request import RestRequest, build_request, merge_queries
-from gateway.upstream.connector import Inconclusive, Owner, ToolCall
+from gateway.upstream.connector import Call, Inconclusive, Owner
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.http import Reply, Url
+from gateway.upstream.oauth import TokenRefused
 from gateway.upstream.redaction import Redactor
 
 _MAX_BODY_DEPTH = 100  # a deeper body is given as text, since clients' parsers have limits too
@@ -52,19 +54,30 @@ class RestConnector:
     async def list_tools(self) -> list[Tool]:
         return self._tools
 
+    async def list_holdings(self) -> Holdings:
+        return Holdings()
+
     async def probe(self) -> None:
         """Without a health path, all that is safe to send is HEAD. Any answer short of a failure will do."""
         async with self.endpoint.exchange("HEAD", {}) as reply:
             if reply.status >= 500 and reply.status != 501:  # 501 is how some say that they lack HEAD
                 raise Inconclusive("upstream_error", f"answered HTTP {reply.status}", may_have_run=False)
 
-    async def prepare(self, call: ToolCall) -> None:
-        """There is no session to make sure of."""
+    async def prepare(self, call: Call) -> None:
+        await self.endpoint.authorization()
 
-    async def call(self, call: ToolCall) -> Json:
-        assert call.tool.operation is not None
+    async def call(self, call: Call) -> Json:
+        try:
+            return await self._send(call)
+        except TokenRefused:
+            if call.once:
+                raise
+            return await self._send(call)
+
+    async def _send(self, call: Call) -> Json:
+        assert call.tool is not None and call.tool.operation is not None
         request = build_request(call.tool.operation, call.arguments)
-        url, headers = self._url_for(request), self._headers_for(request, call.meta)
+        url, headers = self._url_for(request), {**self._headers_for(request, call.meta), **call.headers}
         response = None
         call.may_have_run = True
         try:
@@ -76,6 +89,7 @@ class RestConnector:
             if response is None:  # else the status has told the call's fate, whatever became of the body
                 call.may_have_run = failure.may_have_run
                 raise
+        call.broke_off = not response.complete and len(response.content) < call.max_result_bytes
         return self._result(response)
 
     def release(self, belongs: Callable[[Owner], bool]) -> None:
@@ -85,7 +99,7 @@ class RestConnector:
         await self.endpoint.pool.close_idle()
 
     async def close(self) -> None:
-        await self.endpoint.pool.close_idle(0)
+        await self.endpoint.pool.close()
 
     def _url_for(self, request: RestRequest) -> Url:
         base_path, _, base_query = self.endpoint.url.raw_path.decode().partition("?")

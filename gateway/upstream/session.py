@@ -1,47 +1,64 @@
 """A conversation with an MCP server that outlives the server's restarts."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import trio
 
 from gateway.errors import RpcError, UpstreamFailure
+from gateway.protocol import jsonrpc, modern
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.channel import Refused
 from gateway.upstream.dialer import Dialer
 from gateway.upstream.link import PROBE, Link, Outgoing
+from gateway.upstream.oauth import TokenRefused
+from gateway.upstream.relay import Recipient
 from gateway.upstream.tasks import Backoff, Tasks, as_courtesy
 
 _WATCH_HEAD_START_SECS = 0.25
 _LONG_LIVED_SECS = 10
+_HUNG_SECS = 3
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Whom a session serves."""
+
+    capabilities: Json = field(default_factory=dict)
+    owned: bool = False  # by one key
+    one_client: bool = False  # and by one client session of that key
+    prefers_modern: bool = False
 
 
 class Session:
-    """Connects on first use. With `watch` it also keeps a stream open for the server's announcements."""
+    """Connects on first use, and keeps a stream open for whatever the server announces."""
 
-    def __init__(self, dialer: Dialer, tasks: Tasks, on_change: Callable[[], None], *, watch: bool) -> None:
+    def __init__(self, dialer: Dialer, tasks: Tasks, on_change: Callable[[], None], terms: Terms) -> None:
         self.last_used = trio.current_time()
         self.in_use = 0
+        self.current: Link | None = None
         self._dialer = dialer
         self._tasks = tasks
         self._on_change = on_change
-        self._watch = watch
-        self._link: Link | None = None
+        self._terms = terms
         self._closed = False
-        self._users: Counter[Link] = Counter()
+        self._in_flight: dict[Link, list[Outgoing]] = {}
+        self._between_calls: Recipient | None = None
+        self._followers: list[Callable[[Json], None]] = []
+        self._subscribed: Counter[tuple[Link, str]] = Counter()
         self._watcher = trio.CancelScope()
         self._dialing = trio.Lock()
         self._dial_failure: UpstreamFailure | None = None
 
     async def request(self, outgoing: Outgoing) -> Json:
-        """Send a request. Only one that the server plainly refused is sent again, after a new handshake."""
+        """Send a request. Only one that the server plainly refused is sent again, and only once."""
         self.in_use += 1
         try:
             try:
-                return await self._send(await self.link(), outgoing)
-            except Refused:
-                self._on_change()
+                return await self._send(self.current or await self.link(), outgoing)
+            except (Refused, TokenRefused):
                 if outgoing.once:
                     raise
                 return await self._send(await self.link(), outgoing)
@@ -55,56 +72,150 @@ class Session:
             await self.request(Outgoing(PROBE))
 
     async def _send(self, link: Link, outgoing: Outgoing) -> Json:
-        self._users[link] += 1
+        self._in_flight.setdefault(link, []).append(outgoing)
         try:
+            if self._terms.one_client and outgoing.relay:
+                self._between_calls = outgoing.relay.between_calls
+            if self._terms.owned and outgoing.relay and not link.is_modern:
+                await self._set_log_level(link, outgoing.relay.log_level)
             return await link.request(outgoing)
         except Refused:
-            if link is self._link:
-                self._detach()
+            self._drop(link)
+            self._on_change()
+            raise
+        except trio.Cancelled:
+            if link.channel.is_process:
+                self._tasks.start(self._drop_if_hung, link)
             raise
         finally:
-            self._users[link] -= 1
-            if not self._users[link]:
-                del self._users[link]
-                if link is not self._link:
+            self._in_flight[link].remove(outgoing)
+            if not self._in_flight[link]:
+                del self._in_flight[link]
+                if link is not self.current:
                     self._tasks.start_courtesy(link.channel.close)
+
+    async def _set_log_level(self, link: Link, level: str | None) -> None:
+        if level not in (None, link.log_level) and link.offers("logging"):
+            link.log_level = level
+            try:
+                await link.request(Outgoing("logging/setLevel", {"level": level}))
+            except RpcError:
+                pass
+            except UpstreamFailure as failure:
+                failure.may_have_run = False
+                raise
+
+    async def _drop_if_hung(self, link: Link) -> None:
+        """A program that does not even answer a ping is ended, so that the next call gets a fresh one."""
+        with trio.move_on_after(_HUNG_SECS), suppress(RpcError, UpstreamFailure):
+            await link.request(Outgoing(PROBE))
+            return
+        if link not in self._in_flight:
+            self._drop(link)
+            await link.channel.close()
 
     async def link(self) -> Link:
         """The current link. Callers that arrive together share one handshake, or its failure."""
-        if self._link is not None:
-            return self._link
+        if self.current is not None:
+            return self.current
         if self._closed:
             raise _ended()
         earlier_failure = self._dial_failure
         async with self._dialing:
-            if self._link is not None:
-                return self._link
+            if self.current is not None:
+                return self.current
             if (failure := self._dial_failure) is not None and failure is not earlier_failure:
                 raise UpstreamFailure(failure.code, str(failure), may_have_run=False, fault=failure.fault)
             try:
-                link = await self._dialer.dial(self._take_notification)
+                link = await self._dialer.dial(
+                    self._new_link, self._terms.capabilities, self._terms.prefers_modern
+                )
             except UpstreamFailure as failure:
                 self._dial_failure = failure
                 raise
             if self._closed:
                 self._tasks.start_courtesy(link.channel.close)
                 raise _ended()
-            self._link = link
-            if self._watch and link.announces_changes:
+            self.current = link
+            if self._has_something_to_say(link):
                 await self._start_watching(link)
             return link
 
+    def _new_link(self) -> Link:
+        return Link(self._tasks, self._take_notification, self._recipient)
+
+    def _has_something_to_say(self, link: Link) -> bool:
+        if self._terms.owned:
+            return not link.is_modern
+        announces = any(link.offers(kind, "listChanged") for kind in modern.LISTS)
+        return announces or (
+            not link.is_modern and (link.offers("resources", "subscribe") or link.channel.is_process)
+        )
+
+    def _recipient(self) -> Recipient | None:
+        """Whom a message outside any call's own stream is for. Where it could be another, it is for no one."""
+        relays = (
+            [sent.relay for calls in self._in_flight.values() for sent in calls if sent.relay]
+            if self._terms.owned
+            else []
+        )
+        if len(relays) == 1 or (relays and self._terms.one_client):
+            return relays[-1]
+        return self._between_calls
+
     def _take_notification(self, message: Json) -> None:
-        if message["method"] == "notifications/tools/list_changed":
+        if message["method"].endswith("/list_changed"):
             self._on_change()
+        for deliver in self._followers:
+            deliver(message)
+
+    async def follow(
+        self, uris: Collection[str], deliver: Callable[[Json], None], opened: Callable[[], None]
+    ) -> None:
+        """Pass on the server's announcements, having subscribed to `uris`. Returns when the link is lost."""
+        self.in_use += 1
+        try:
+            link = await self.link()
+            if link.is_modern:
+                await link.subscribe(uris, deliver, opened)
+            else:
+                await self._follow_legacy(link, uris, deliver, opened)
+        finally:
+            self.in_use -= 1
+            self.last_used = trio.current_time()
+
+    async def _follow_legacy(
+        self, link: Link, uris: Collection[str], deliver: Callable[[Json], None], opened: Callable[[], None]
+    ) -> None:
+        self._followers.append(deliver)
+        self._subscribed.update((link, uri) for uri in uris)
+        try:
+            for uri in uris:
+                await self._send(link, Outgoing("resources/subscribe", {"uri": uri}))
+            opened()
+            await link.dropped.wait()
+        finally:
+            self._followers.remove(deliver)
+            self._subscribed -= Counter((link, uri) for uri in uris)
+            for uri in uris:
+                self._tasks.start_courtesy(self._unsubscribe, link, uri)
+
+    async def _unsubscribe(self, link: Link, uri: str) -> None:
+        if link is self.current and (link, uri) not in self._subscribed:
+            with suppress(RpcError):
+                await link.request(Outgoing("resources/unsubscribe", {"uri": uri}))
+
+    def tell(self, method: str) -> None:
+        if self.current and not self.current.is_modern and self._tasks.courtesies < 100:
+            self._tasks.start_courtesy(self.current.channel.send, jsonrpc.notification(method))
 
     async def _start_watching(self, link: Link) -> None:
-        """Open the stream before the first listing, so that no change falls between the two."""
+        """Open the stream before the first request, so that nothing falls between the two."""
         settled = trio.Event()
 
         def opened() -> None:
             if settled.is_set():
-                self._on_change()
+                self._may_have_missed_something()
             settled.set()
 
         self._watcher = self._tasks.start(self._keep_watching, link, opened, settled)
@@ -119,9 +230,9 @@ class Session:
             try:
                 await link.listen(opened)
             except Refused:
-                # Either it offers no stream, or it has restarted, which a new listing will find out.
+                # Either it offers no stream, or it has restarted, which the next request will find out.
                 if settled.is_set():
-                    self._on_change()
+                    self._may_have_missed_something()
                 settled.set()
                 return
             except UpstreamFailure:
@@ -130,17 +241,25 @@ class Session:
                 backoff.reset()
             await trio.sleep(backoff.next_delay())
 
-    def _detach(self) -> Link | None:
-        link, self._link = self._link, None
-        self._watcher.cancel()
-        return link
+    def _may_have_missed_something(self) -> None:
+        if not self._terms.owned:
+            self._on_change()
+        elif self._followers:
+            self._tasks.start_courtesy(self.probe)
+
+    def _drop(self, link: Link) -> None:
+        link.dropped.set()
+        if link is self.current:
+            self.current = None
+            self._watcher.cancel()
 
     async def close(self) -> None:
         """End the session now, or when its last request does."""
         self._closed = True
-        link = self._detach()
-        if link is not None and link not in self._users:
-            await as_courtesy(link.channel.close)
+        if link := self.current:
+            self._drop(link)
+            if link not in self._in_flight:
+                await as_courtesy(link.channel.close)
 
 
 def _ended() -> UpstreamFailure:

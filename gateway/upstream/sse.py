@@ -1,5 +1,7 @@
 """The HTTP+SSE transport of revision 2024-11-05, as a client."""
 
+from collections.abc import Mapping
+
 import trio
 
 from gateway.errors import UpstreamFailure
@@ -33,10 +35,12 @@ class SseChannel(DuplexChannel):
     def agree_on(self, revision: str) -> None:
         self._headers["mcp-protocol-version"] = revision
 
-    async def send(self, message: Json) -> None:
+    async def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None:
         assert self._post_url is not None
         body = jsonrpc.encode(message)
-        async with self._endpoint.exchange("POST", self._headers, body, self._post_url) as reply:
+        async with self._endpoint.exchange(
+            "POST", {**(headers or {}), **self._headers}, body, self._post_url
+        ) as reply:
             if reply.status >= 300:
                 request = message if jsonrpc.is_request(message) else None
                 error = await channel.read_refusal(reply, self._post_url, request, had_session=True)

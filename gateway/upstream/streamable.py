@@ -20,6 +20,8 @@ _STREAM_END_SECS = 0.02
 
 
 class StreamableChannel:
+    is_process = False
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._link: dict[str, str] = {}
@@ -30,7 +32,7 @@ class StreamableChannel:
     async def request(
         self, message: Json, headers: Mapping[str, str], limit: int, listener: Listener
     ) -> Json:
-        sent = {**_POST, **self._link, **headers}
+        sent = {**headers, **_POST, **self._link}
         async with self._endpoint.exchange("POST", sent, jsonrpc.encode(message)) as reply:
             if reply.status >= 300:
                 return await self._refusal(reply, message)

@@ -3,6 +3,8 @@
 import logging
 import math
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, Protocol
 
 import trio
@@ -10,7 +12,9 @@ import trio
 from gateway.config.model import Api, Server
 from gateway.errors import UpstreamFailure
 from gateway.policy.breaker import BreakerState
+from gateway.protocol.revisions import MODERN
 from gateway.tools.definitions import Tool
+from gateway.tools.library import Holdings
 from gateway.tools.rest_tools import RestApi
 from gateway.upstream.connector import Connector
 from gateway.upstream.health import Health
@@ -24,6 +28,7 @@ State = Literal["deferred", "starting", "healthy", "unhealthy", "circuit_open"]
 
 FIRST_LISTING_SECS = 5
 _REFRESH_SECS = 60
+_HOLDINGS_SECS = 15
 _LISTING_GAP_SECS = 0.1
 # A change to any of these needs new connections. Every other setting applies in place.
 _CONNECTION_FIELDS = (
@@ -34,6 +39,12 @@ _CONNECTION_FIELDS = (
     "extra_headers",
     "headers",
     "ca_file",
+    "oauth",
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "max_processes",
 )
 
 
@@ -50,11 +61,15 @@ class Supervisor:
         self.name = name
         self.settings = settings
         self.tools: list[Tool] | None = None
+        self.holdings: Holdings | None = Holdings() if rest else None
+        self.holdings_settled = trio.Event()
         self.listing_problem: str | None = None
         self.calls_in_flight = 0
         # Set when the first listing has ended, or has had its time.
         self.settled = trio.Event()
         self._rest = rest
+        self._inherited = False
+        self._followers: set[trio.CancelScope] = set()
         self._observer = observer
         self._wanted = trio.Event()
         self._stale = trio.Event()
@@ -67,7 +82,12 @@ class Supervisor:
             self.connector = RestConnector(name, settings, rest.base_url, rest.tools)
         else:
             assert isinstance(settings, Server)
-            self.address = settings.endpoint.get_secret_value()
+            program = [
+                settings.command,
+                settings.cwd,
+                *(argument.get_secret_value() for argument in settings.args),
+            ]
+            self.address = settings.endpoint.get_secret_value() if settings.endpoint else repr(program)
             self.connector = McpConnector(name, settings, self._tasks, self.refresh_soon)
         self.health = Health(name, settings, self.connector, self._health_changed, self._breaker_changed)
         self.reconfigure(settings)
@@ -75,6 +95,16 @@ class Supervisor:
     @property
     def stateful(self) -> bool:
         return isinstance(self.settings, Server) and self.settings.connection_type == "stateful"
+
+    @property
+    def origin(self) -> str:
+        return (
+            self.connector.endpoint.origin if self.connector.endpoint else "a program on the gateway's host"
+        )
+
+    @property
+    def is_modern(self) -> bool:
+        return self.connector.detail.endswith(MODERN)
 
     @property
     def defers(self) -> bool:
@@ -116,7 +146,7 @@ class Supervisor:
     def take_over_from(self, old: "Supervisor") -> None:
         """The old generation's tools stay listed until this one's arrive."""
         if isinstance(self.connector, McpConnector) and isinstance(old.connector, McpConnector):
-            self.tools = old.tools
+            self.tools, self.holdings, self._inherited = old.tools, old.holdings, True
             self.connector.take_over_from(old.connector)
         if old.health.breaker.state != "closed":
             self._breaker_changed("closed", "its connection settings changed")
@@ -134,8 +164,20 @@ class Supervisor:
         """Take no new work, and close once the calls in flight have ended."""
         self._retired.set()
         self.settled.set()
+        self.holdings_settled.set()
+        for scope in self._followers:
+            scope.cancel()
         if not self.calls_in_flight:
             self._drained.set()
+
+    @contextmanager
+    def until_retired(self) -> Iterator[None]:
+        with trio.CancelScope() as scope:
+            self._followers.add(scope)
+            try:
+                yield
+            finally:
+                self._followers.remove(scope)
 
     def end_call(self) -> None:
         self.calls_in_flight -= 1
@@ -176,6 +218,7 @@ class Supervisor:
             self._stale = trio.Event()
             if await self._list_once():
                 backoff.reset()
+                await self._list_holdings()
                 await trio.sleep(_LISTING_GAP_SECS)
                 with trio.move_on_after(_REFRESH_SECS * random.uniform(0.8, 1)):
                     await self._stale.wait()
@@ -197,7 +240,22 @@ class Supervisor:
         self._report(self.tools, problem)
         return False
 
+    async def _list_holdings(self) -> None:
+        """After the tools, which must not suffer from a server's trouble with its resources."""
+        try:
+            with trio.move_on_after(_HOLDINGS_SECS):
+                if (holdings := await self.connector.list_holdings()) != self.holdings:
+                    self.holdings = holdings
+                    self._observer.upstream_changed(self)
+        except UpstreamFailure as failure:
+            log.debug("server %s: its prompts and resources are not listed: it %s", self.name, failure)
+        self.holdings_settled.set()
+
     def _report(self, tools: list[Tool] | None, problem: str | None) -> None:
+        if problem:
+            self.holdings_settled.set()
+            tools = None if self._inherited else tools
+        self._inherited = False
         changed = tools is not self.tools or problem != self.listing_problem or not self.settled.is_set()
         self.tools, self.listing_problem = tools, problem
         self.settled.set()

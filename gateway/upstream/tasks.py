@@ -22,10 +22,15 @@ class Tasks:
         self.courtesies = 0
         self._server = server
         self._nursery: trio.Nursery | None = None
+        # After a reload, a call can reach a new upstream before `run` has begun.
+        self._early: list[tuple[Any, ...]] | None = []
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as self._nursery:
             try:
+                for job in self._early or ():
+                    self._nursery.start_soon(self._guarded, *job)
+                self._early = None
                 task_status.started()
                 await trio.sleep_forever()
             finally:
@@ -36,6 +41,8 @@ class Tasks:
         scope = trio.CancelScope()
         if self._nursery is not None:
             self._nursery.start_soon(self._guarded, scope, work, arguments)
+        elif self._early is not None:
+            self._early.append((scope, work, arguments))
         return scope
 
     def start_courtesy(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
@@ -60,8 +67,10 @@ class Tasks:
             log.exception("server %s: a background task failed", self._server)
 
 
-async def as_courtesy(work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
-    with trio.move_on_after(_COURTESY_SECS, shield=True):
+async def as_courtesy(
+    work: Callable[..., Awaitable[object]], *arguments: Any, patience: float = _COURTESY_SECS
+) -> None:
+    with trio.move_on_after(patience, shield=True):
         try:
             await work(*arguments)
         except UpstreamFailure as failure:

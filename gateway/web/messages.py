@@ -7,13 +7,14 @@ from typing import Any
 import trio
 
 from gateway.errors import RpcError
-from gateway.protocol import jsonrpc, revisions
+from gateway.protocol import jsonrpc, modern, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.service.core import Core
 from gateway.service.keyring import Caller
-from gateway.service.request import Client, Request
-from gateway.service.sessions import ClientSession, session_not_found
+from gateway.service.request import Request
+from gateway.service.sessions import Client, ClientSession, session_not_found
 from gateway.service.tripwire import Tripwire
+from gateway.upstream.connector import Owner
 from gateway.web.exchange import Exchange
 from gateway.web.stream import EventStream
 
@@ -84,6 +85,8 @@ class LegacyConversation:
         if not jsonrpc.is_request(message):
             if session and message.get("method") == "notifications/cancelled":
                 session.cancel(params.get("requestId"))
+            elif session and message.get("method") == "notifications/roots/list_changed":
+                self._core.fleet.tell(Owner(session.key_id, session.id), message["method"])
             elif session and "method" not in message:
                 session.take_answer(message)
             return None
@@ -102,7 +105,7 @@ class LegacyConversation:
             return (await self._core.methods.answer(request))[1]
         with session.running(request.id):
             return (await self._core.methods.answer(request))[1]
-        if session.ended.is_set():
+        if session.ended.tripped:
             error = RpcError(
                 session_not_found().code, "The session ended; this request may have run all the same"
             )
@@ -115,23 +118,23 @@ async def session_stream(
     core: Core, exchange: Exchange, caller: Caller, session: ClientSession
 ) -> AsyncIterator[EventStream]:
     """A stream that carries the session's announcements, for as long as it is the session's newest."""
-    if len(session.open_streams) >= MAX_STREAMS_PER_SESSION:
+    if len(session.streams) >= MAX_STREAMS_PER_SESSION:
         text = f"This session already has {MAX_STREAMS_PER_SESSION} open streams"
         raise RpcError(jsonrpc.INVALID_REQUEST, text, status=429)
     async with trio.open_nursery() as nursery:
         stream = EventStream(exchange, nursery)
 
-        def announce(method: str) -> None:
-            if session.initialized and session.open_streams[-1:] == [stream]:
-                stream.notify(jsonrpc.notification(method))
+        def announce(method: str, params: Json) -> None:
+            if session.streams[-1:] == [stream]:
+                session.notify(jsonrpc.notification(method, params))
 
-        session.open_streams.append(stream)
+        session.streams.append(stream)
         nursery.start_soon(stream.watch)
-        nursery.start_soon(core.methods.announce_changes, caller, announce)
+        nursery.start_soon(core.announcements.of_list_changes, caller, modern.LISTS, announce)
         try:
             yield stream
         finally:
-            session.open_streams.remove(stream)
+            session.streams.remove(stream)
             session.last_used = trio.current_time()
             stream.streams = False
             nursery.cancel_scope.cancel()

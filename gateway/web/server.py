@@ -49,6 +49,12 @@ def check_tls(config: Config) -> None:
         tls_context(config.tls)
 
 
+class _Connection(TCPServer):
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        await self.idle_task.stop()  # else a connection that the client has closed lingers until it is idle
+
+
 class WebServer:
     def __init__(self, tls: Tls | None, limits: Limits, metrics: Metrics) -> None:
         self._limits = limits
@@ -124,7 +130,7 @@ class WebServer:
             stream: Any = tcp
             if self._tls:
                 stream = trio.SSLStream(tcp, self._tls, server_side=True, https_compatible=True)
-            await TCPServer(app, self._config, self._context, {}, stream).run()
+            await _Connection(app, self._config, self._context, {}, stream).run()
         except Exception as error:
             log.debug("a client connection broke: %r", error)
         finally:

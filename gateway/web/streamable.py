@@ -56,37 +56,39 @@ async def _post_modern(core: Core, exchange: Exchange, caller: Caller, message: 
             return await _listen(core, request, stream)
         return await core.methods.answer(request)
 
-    if message["method"] != "subscriptions/listen":
-        await _reply(exchange, work, leaving_cancels=True)
-        return
-    session = core.sessions.open(caller.id)  # so that it counts against the same limits
-    session.open_streams.append(exchange)
-    try:
-        await _reply(exchange, work, leaving_cancels=True)
-    finally:
-        core.sessions.end(session)
+    await _reply(exchange, work, leaving_cancels=True)
 
 
 async def _listen(core: Core, request: Request, stream: EventStream) -> Answer:
-    wanted = request.params.get("notifications")
-    if not isinstance(wanted, dict):
-        error = RpcError(jsonrpc.INVALID_PARAMS, "params.notifications must be an object")
-        return 200, jsonrpc.encode(jsonrpc.error_response(request.id, error))
-    tag = {"_meta": {modern.SUBSCRIPTION_ID: request.id}}
-    honoured = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
-    acknowledgement = {**tag, "notifications": honoured}
-    stream.streams = True
-    stream.notify(jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement))
-    async with trio.open_nursery() as nursery:
-        if honoured:
-            nursery.start_soon(
-                core.methods.announce_changes,
-                request.caller,
-                lambda method: stream.notify(jsonrpc.notification(method, tag)),
-            )
-        await messages.until_closing(core, request.caller)
-        nursery.cancel_scope.cancel()
-    return 200, jsonrpc.encode_response(request.id, modern.stamp(tag))
+    wanted, tag = request.params.get("notifications"), {modern.SUBSCRIPTION_ID: request.id}
+    try:
+        if not isinstance(wanted, dict):
+            raise RpcError(jsonrpc.INVALID_PARAMS, "params.notifications must be an object")
+        session = core.sessions.open(request.caller.id)  # so that it counts against the same limits
+    except RpcError as error:
+        return error.status, jsonrpc.encode(jsonrpc.error_response(request.id, error))
+    early: list[Json] | None = []
+
+    def announce(method: str, params: Json) -> None:
+        message = jsonrpc.notification(method, {**params, "_meta": jsonrpc.meta_of(params) | tag})
+        if early is None:
+            stream.notify(message)
+        elif message not in early[:100]:
+            early.append(message)
+
+    session.streams.append(stream)
+    try:
+        async with trio.open_nursery() as nursery:
+            honoured = await core.announcements.listen(request, wanted, nursery, announce)
+            stream.streams, held_back, early = True, early or [], None
+            announce("notifications/subscriptions/acknowledged", {"notifications": honoured})
+            for message in held_back:
+                stream.notify(message)
+            await messages.until_closing(core, request.caller)
+            nursery.cancel_scope.cancel()
+    finally:
+        core.sessions.end(session)
+    return 200, jsonrpc.encode_response(request.id, modern.stamp({"_meta": tag}))
 
 
 async def _post_legacy(core: Core, exchange: Exchange, caller: Caller, body: Any) -> None:

@@ -21,6 +21,7 @@ HEADINGS = {
     model.Log: "Log",
     model.Search: "Search",
     model.Embeddings: "Embeddings",
+    model.OAuth: "OAuth",
     model.Api: "APIs",
     model.OperationPolicy: "Operations",
     model.RateLimit: "Rate limit",

@@ -177,8 +177,8 @@ def test_each_unset_variable_is_named(write):
     assert [problem.message.split()[3] for problem in found] == ["ONE", "TWO"]
 
 
-def test_paths_are_relative_to_the_file(write, tmp_path, monkeypatch):
-    (tmp_path / "ca.pem").touch()
+def test_paths_are_relative_to_the_file(write, tmp_path, monkeypatch, certificates):
+    (tmp_path / "ca.pem").symlink_to(certificates.ca_file)
     path = write(server("ca_file: ca.pem"))
     monkeypatch.chdir(tmp_path.parent)
     loaded = load_config(path.relative_to(tmp_path.parent), {})

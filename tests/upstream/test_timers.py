@@ -35,6 +35,9 @@ class FakeConnector:
         await self._answer(self.listings)
         return self.tools
 
+    async def list_holdings(self):
+        return None
+
     async def tidy(self, idle_secs):
         pass
 

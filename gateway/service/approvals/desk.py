@@ -10,7 +10,7 @@ import trio
 from gateway.config.model import Approvals
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.policy.approval import OPEN, Approver
-from gateway.protocol import revisions
+from gateway.protocol import inputs, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.service.approvals import wording
 from gateway.service.approvals.ledger import Hold, Ledger
@@ -24,6 +24,7 @@ log = logging.getLogger("gateway")
 
 # Under 2026-07-28 the answer is a new request, so a reconnect cannot be seen; the question is short-lived.
 MODERN_QUESTION_SECS = 120
+STATE_PREFIX = "approval."
 _INPUT_KEY = "approval"
 _STATE_PLACE = "request_state"
 
@@ -147,7 +148,7 @@ class ApprovalDesk:
 
     def _input_required(self, approval: Approval, asked: str) -> Json:
         question = {"method": "elicitation/create", "params": {"mode": "form", **_form(asked)}}
-        state = self._ledger.sealer.seal(approval.id.encode(), _STATE_PLACE)
+        state = STATE_PREFIX + self._ledger.sealer.seal(approval.id.encode(), _STATE_PLACE)
         result = {
             "resultType": "input_required",
             "inputRequests": {_INPUT_KEY: question},
@@ -157,7 +158,9 @@ class ApprovalDesk:
 
     async def _resume(self, request: Request, intent: Intent) -> Json:
         try:
-            approval_id = self._ledger.sealer.open(str(request.params["requestState"]), _STATE_PLACE).decode()
+            approval_id = self._ledger.sealer.open(
+                str(request.params["requestState"]).removeprefix(STATE_PREFIX), _STATE_PLACE
+            ).decode()
         except StateError:
             raise wording.no_such_approval() from None
         approval = await self._own(request, approval_id, "user")
@@ -205,8 +208,7 @@ def _form(asked: str) -> Json:
 
 
 def _can_be_asked(request: Request) -> bool:
-    modes = request.capabilities.get("elicitation")
-    if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
+    if not inputs.can_be_asked(request.capabilities, inputs.ELICIT, {}):
         return False
     return request.is_modern or (
         request.revision >= revisions.FIRST_WITH_ELICITATION and request.client.streams

@@ -51,7 +51,9 @@ class Ledger:
 
     def fingerprint(self, caller: Caller, intent: Intent) -> str:
         canonical = json.dumps(
-            [caller.id, intent.tool.dotted, intent.arguments], sort_keys=True, ensure_ascii=False
+            [caller.id, intent.tool.dotted, intent.arguments, intent.headers],
+            sort_keys=True,
+            ensure_ascii=False,
         )
         encoded = canonical.encode(errors="backslashreplace")
         if len(encoded) > MAX_ARGUMENT_BYTES:
@@ -60,7 +62,8 @@ class Ledger:
         return self.sealer.digest(encoded)
 
     def binding(self, intent: Intent) -> str:
-        return f"{self.tool_digest(intent.tool, intent.upstream.address)}:{intent.approver}"
+        headers = self.sealer.digest(json.dumps(intent.headers, sort_keys=True).encode())
+        return f"{self.tool_digest(intent.tool, intent.upstream.address)}:{intent.approver}:{headers}"
 
     def tool_digest(self, tool: Tool, address: str) -> str:
         parts = [tool.definition, repr(tool.operation), address, tool.approver]
@@ -113,7 +116,7 @@ class Ledger:
             raise CallFailure("rate_limited", text, retry_after_secs=30)
         operation, upstream = intent.tool.operation, intent.upstream
         route = (operation.method, operation.path) if operation else ()
-        target = wording.target(upstream.name, upstream.connector.endpoint.origin, *route)
+        target = wording.target(upstream.name, upstream.origin, *route)
         earlier = approvals.last_sent_twin(db, draft.fingerprint)
         subject = records.Subject(draft.tool, intent.arguments, target, wording.warning(earlier))
         draft = replace(draft, expires_at=now + lifetime)

@@ -81,7 +81,7 @@ class Runner:
         return wording.tagged(translate.failure_result(failure), approval.id, state)
 
     async def _still_valid(self, request: Request, approval: Approval, arguments: Json) -> Intent:
-        intent = self._vetting.again(request.caller, approval.tool, arguments)
+        intent = self._vetting.again(request, approval.tool, arguments)
         if intent is None or self._ledger.binding(intent) != approval.binding:
             await self._ledger.void(
                 approval.id, "the tool has changed" if intent else "the call is no longer allowed"

@@ -1,0 +1,80 @@
+"""Reads an MCP server's lists, page by page and within bounds."""
+
+import logging
+from typing import Any
+
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc
+from gateway.protocol.jsonrpc import Json
+from gateway.tools.definitions import Tool, read_tools
+from gateway.tools.library import Holdings, read_holdings
+from gateway.upstream import http
+from gateway.upstream.channel import MAX_LISTING_BYTES
+from gateway.upstream.link import Outgoing
+from gateway.upstream.session import Session
+
+log = logging.getLogger("gateway")
+
+MAX_PAGES = 1000
+MAX_ITEMS = 20_000
+_MAX_WARNINGS = 100
+
+
+class Lister:
+    def __init__(self, name: str, session: Session) -> None:
+        self._name = name
+        self._session = session
+        self._listed: list[Any] = []
+        self._tools: list[Tool] = []
+        self._warned: set[str] = set()
+
+    async def tools(self) -> list[Tool]:
+        """The same list object for as long as nothing changes."""
+        listed = await self._read_pages("tools/list", "tools")
+        if listed != self._listed:
+            self._listed, self._tools = listed, read_tools(self._name, listed, self._warn)
+        return self._tools
+
+    async def holdings(self) -> Holdings:
+        link = await self._session.link()
+        prompts = await self._read_pages("prompts/list", "prompts") if link.offers("prompts") else []
+        resources, templates = [], []
+        if link.offers("resources"):
+            resources = await self._read_pages("resources/list", "resources")
+            templates = await self._read_pages("resources/templates/list", "resourceTemplates")
+        return read_holdings(link.greeting, prompts, resources, templates)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(warning)
+            log.warning("server %s: %s", self._name, warning)
+
+    async def _read_pages(self, method: str, field: str) -> list[Any]:
+        items: list[Any] = []
+        cursors: set[str] = set()
+        params: Json = {}
+        size = 0
+        while True:
+            try:
+                page = await self._session.request(Outgoing(method, params))
+            except RpcError as error:
+                if error.code == jsonrpc.METHOD_NOT_FOUND:
+                    return items
+                raise http.broken(f"answered {method} with error {error.code}") from None
+            if field not in page or not isinstance(page[field], list | None):
+                raise http.broken(f"answered {method} without a list")
+            items += page[field] or []
+            cursor = page.get("nextCursor")
+            if not isinstance(cursor, str):
+                return items[:MAX_ITEMS]
+            size += len(jsonrpc.encode(page))
+            if cursor in cursors:
+                self._warn(f"{method} repeats a cursor, so later pages are left out")
+                return items
+            if len(cursors) >= MAX_PAGES or len(items) >= MAX_ITEMS or size > MAX_LISTING_BYTES:
+                self._warn(
+                    f"{method} goes on past {MAX_PAGES} pages, {MAX_ITEMS} items or 32 MiB, and is cut"
+                )
+                return items[:MAX_ITEMS]
+            cursors.add(cursor)
+            params = {"cursor": cursor}

@@ -1,0 +1,62 @@
+"""The Node programs that scripts/conformance-tools.sh installs."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import trio
+import yaml
+
+from tests.support.gateways import CHECKOUT
+
+FOLDER = CHECKOUT / ".venv-node"
+NODE = FOLDER / "bin" / "node"
+PACKAGES = FOLDER / "tools" / "node_modules"
+MODERN, LEGACY = REVISIONS = ("2026-07-28", "2025-11-25")
+
+
+def program(name):
+    return str(PACKAGES / ".bin" / name)
+
+
+async def run_node(*arguments, home):
+    """Runs Node to its end, with its listeners on loopback and its files in `home`."""
+    environment = {
+        "PATH": f"{NODE.parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": str(home),
+        "PYTHONPATH": str(CHECKOUT),
+    }
+    command = [NODE, "--require", Path(__file__).with_name("loopback.cjs"), *arguments]
+    with trio.fail_after(100):
+        done = await trio.run_process(
+            command, cwd=home, env=environment, capture_stdout=True, capture_stderr=True, check=False
+        )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    return done
+
+
+def scored(revision, side):
+    """The scenarios that the suite scores for a revision, on the `server` or the `client` side."""
+    path = PACKAGES / "@modelcontextprotocol" / "conformance" / "requirements" / f"{revision}.yaml"
+    return yaml.safe_load(path.read_text())[side]
+
+
+async def run_suite(folder, *arguments):
+    """Returns the finished process, and the checks that it made by scenario."""
+    done = await run_node(program("conformance"), *arguments, "--output-dir", folder / "results", home=folder)
+    checks = {
+        re.sub(r"-\d{4}-\d\d-\d\dT.*", "", path.parent.name): json.loads(path.read_text())
+        for path in folder.glob("results/*/checks.json")
+    }
+    return done, checks
+
+
+def faults(checks):
+    """Why a scenario does not pass. A warning counts, and so does having checked nothing."""
+    found = [
+        f"{check['status']} {check['id']}: {check.get('errorMessage')} {json.dumps(check.get('details'))}"
+        for check in checks
+        if check["status"] in ("FAILURE", "WARNING")
+    ]
+    return found or ([] if any(check["status"] == "SUCCESS" for check in checks) else ["nothing was checked"])

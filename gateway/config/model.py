@@ -24,6 +24,7 @@ from gateway.config.globs import globs_overlap
 from gateway.config.values import Invalid
 from gateway.policy.acl import glob_matches
 from gateway.policy.approval import Approver, strictest
+from gateway.policy.rules import Action
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -101,7 +102,22 @@ class Limits(Section):
     drain_secs: values.Seconds = 30
 
 
+class Webhook(Section):
+    url: values.Endpoint
+    secret: values.Token
+
+
+class Jwt(Section):
+    issuer: values.Name
+    audience: values.Name
+    jwks_url: values.Endpoint
+    ca_file: values.CaFile | None = None
+    groups_claim: values.Name = "groups"
+    groups: dict[values.Name, values.Name]
+
+
 class Approvals(Section):
+    webhook: Webhook | None = None
     wait_secs: values.SecondsOrZero = 30
     ttl_secs: values.Seconds = 600
     fallback: Literal["console", "chat"] = "console"
@@ -255,13 +271,6 @@ class Server(Upstream):
             return {"connection_type": "stateful", **given, "cwd": given.get("cwd") or "."}
         return given
 
-    @field_validator("pin_tools")
-    @classmethod
-    def _refuse_pinning(cls, pin: bool) -> bool:
-        if pin:
-            raise Invalid("pinning tools is not supported yet", "remove it, or set it to false")
-        return pin
-
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
         yield from _repeated_headers(given, "extra_headers")
@@ -362,9 +371,29 @@ class ToolAcl(Section):
     allowed_tags: tuple[values.Name, ...] = ()
 
 
+class Rule(Section):
+    tools: tuple[values.ToolPattern, ...] = Field(min_length=1)
+    when: values.RuleSchema | None = None
+    unless: values.RuleSchema | None = None
+    action: Action
+    approver: Approver | None = None
+
+    @classmethod
+    def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
+        if given.get("approver") and given.get("action") != "approve":
+            yield ("approver",), _idle_approver("write `action: approve`")
+        for name in ("when", "unless"):
+            if given.get(name) == {}:
+                yield (
+                    (name,),
+                    Invalid("is empty, so it would match every call", "give it a schema, or remove it"),
+                )
+
+
 class KeyGroup(Section):
     description: str = ""
     mcp_tool_acl: ToolAcl = ToolAcl()
+    rules: tuple[Rule, ...] = ()
     context_budget_tokens: Annotated[values.Integer, Field(ge=400)] | None = None
     tool_names: Literal["dotted", "portable"] = "dotted"
     max_name_length: values.Integer = Field(default=48, ge=16, le=128)
@@ -412,6 +441,7 @@ class Config(Section):
     apis: dict[values.ServerName, Api] = {}
     openapi_config: values.InputFile | None = None
     key_groups: dict[values.Name, KeyGroup] = {}
+    jwt: Jwt | None = None
     access_keys: dict[values.Name, AccessKey] = {}
 
     @field_validator("version", mode="before")

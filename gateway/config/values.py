@@ -15,6 +15,7 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, TypeAdapter, ValidationInfo
 
 from gateway.policy.acl import pattern_problem
+from gateway.policy.rules import schema_problem
 
 MIN_KEY_LENGTH = 16
 MAX_URL_LENGTH = 4096
@@ -196,6 +197,12 @@ def _process_text(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _rule_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    if problem := schema_problem(schema):
+        raise Invalid(problem)
+    return schema
+
+
 def _ca_file(path: Path, info: ValidationInfo) -> Path:
     if isinstance(info.context, Surroundings) and info.context.files_must_exist:
         try:
@@ -288,3 +295,4 @@ CaFile = Annotated[InputFile, AfterValidator(_ca_file)]
 ForwardedHeader = Annotated[str, AfterValidator(_forwarded_header)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 ProcessText = Annotated[SecretStr, AfterValidator(_process_text)]
+RuleSchema = Annotated[dict[str, Any], AfterValidator(_rule_schema)]

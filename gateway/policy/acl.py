@@ -59,6 +59,10 @@ def _first_match(patterns: Iterable[str], server: str, tool: str) -> str | None:
     return None
 
 
+def matches_any(patterns: Iterable[str], server: str, tool: str) -> bool:
+    return _first_match(patterns, server, tool) is not None
+
+
 @dataclass(frozen=True)
 class Decision:
     """The verdict, with the list and the entry that gave it; both are None when nothing matched."""

@@ -51,7 +51,7 @@ class Calls:
         arguments = offer.upstream_arguments(arguments)
         if request.is_modern and name == request.params["name"]:
             mirrored.check_mirrors(offer.tool.mirrors, arguments, request.headers)
-        intent = self._vetting.vet(request, offer.tool, arguments)
+        intent = self._vetting.vet(request, offer, arguments)
         if intent.approver or str(request.params.get("requestState")).startswith(STATE_PREFIX):
             return await self._desk.run(request, intent)
         return await self._dispatcher.send(request, intent)

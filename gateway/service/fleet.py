@@ -8,6 +8,7 @@ import trio
 from gateway.config.model import Api, Config, KeyGroup, Server
 from gateway.policy.breaker import BreakerState
 from gateway.service.keyring import Caller
+from gateway.service.pins import Pins
 from gateway.service.throttle import Throttle
 from gateway.tools.catalog import Catalog, View
 from gateway.tools.library import FEATURES, Holdings, Library
@@ -23,7 +24,7 @@ BreakerLog = Callable[[str, BreakerState, str], None]
 
 
 class Fleet:
-    def __init__(self, on_breaker: BreakerLog = lambda *_: None) -> None:
+    def __init__(self, on_breaker: BreakerLog = lambda *_: None, pins: Pins | None = None) -> None:
         self.upstreams: dict[str, Supervisor] = {}
         self.throttles: dict[str, Throttle] = {}
         self.catalog = Catalog((), {})
@@ -32,6 +33,7 @@ class Fleet:
         self.ready = trio.Event()
         self.paused: frozenset[str] = frozenset()
         self._on_breaker = on_breaker
+        self._pins = pins
         self._groups: dict[str, Group] = {}
         self._shelves: dict[str, Shelf] = {}
         self._libraries: dict[tuple[str, str | None], Library] = {}
@@ -167,9 +169,19 @@ class Fleet:
             self._on_breaker(upstream.name, state, reason)
 
     def _shelve(self, upstream: Supervisor) -> None:
-        shelf = self._shelves.get(upstream.name)
-        if shelf is None or shelf.source is not upstream.tools or shelf.settings != upstream.settings:
-            self._shelves[upstream.name] = Shelf(upstream.name, upstream.settings, upstream.tools)
+        name, settings, tools = upstream.name, upstream.settings, upstream.tools
+        if self._pins and tools is not None and isinstance(settings, Server) and settings.pin_tools:
+            tools = self._pins.admit(name, tools)
+        elif self._pins:
+            self._pins.forget(name)
+        shelf = self._shelves.get(name)
+        if shelf is None or shelf.source is not tools or shelf.settings != settings:
+            self._shelves[name] = Shelf(name, settings, tools)
+
+    def reshelve(self) -> None:
+        for upstream in self.upstreams.values():
+            self._shelve(upstream)
+        self.publish()
 
     def publish(self) -> None:
         """Make a new catalog, and have every open stream check whether its list changed."""

@@ -12,9 +12,8 @@ from gateway.service.fleet import Fleet
 from gateway.service.keyring import Caller, Keyring
 from gateway.service.request import Request
 from gateway.tools.definitions import Tool
-from gateway.tools.rest_request import build_request
+from gateway.tools.judging import judge
 from gateway.tools.shelf import Offer
-from gateway.tools.validation import check_arguments
 from gateway.upstream.supervisor import Supervisor
 
 
@@ -86,21 +85,22 @@ class Vetting:
             upstream.wake()
             await upstream.settled.wait()
 
-    def vet(self, request: Request, tool: Tool, arguments: Json) -> Intent:
-        if tool.operation is not None:
-            check_arguments(tool, arguments, must_compile=True)
-            if tool.approver:
-                build_request(tool.operation, arguments)  # no one is asked about a call that cannot be made
-        elif tool.approver:
-            check_arguments(tool, arguments, must_compile=False)
-        upstream = self._fleet.upstreams[tool.server]
-        return Intent(tool, arguments, upstream, tool.approver, forwarded_headers(request, upstream))
+    def vet(self, request: Request, offer: Offer, arguments: Json) -> Intent:
+        judgement, upstream = judge(offer, arguments), self._fleet.upstreams[offer.tool.server]
+        if judgement.denied:
+            text = (
+                "A rule of this key's group forbids this call, so it did not run. Do not try to get round it."
+            )
+            raise CallFailure("policy_denied", text)
+        return Intent(
+            offer.tool, arguments, upstream, judgement.approver, forwarded_headers(request, upstream)
+        )
 
     def again(self, request: Request, dotted_name: str, arguments: Json) -> Intent | None:
         """The same call as it would be judged now; None if it is no longer allowed."""
         offer = self._fleet.catalog.view(self._keyring.refreshed(request.caller).group).find(dotted_name)
         try:
-            return self.vet(request, offer.tool, arguments) if offer else None
+            return self.vet(request, offer, arguments) if offer else None
         except CallFailure:
             return None
 

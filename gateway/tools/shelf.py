@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from gateway.config.model import KeyGroup, Upstream
 from gateway.policy.acl import Acl
 from gateway.policy.approval import Approver
+from gateway.policy.rules import Rule
 from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.tools import budget
@@ -27,6 +28,12 @@ class Group:
         self.settings = settings
         rules = settings.mcp_tool_acl
         self.acl = Acl(rules.allowed_tools, rules.denied_tools, rules.allowed_tags)
+        self.rules = [
+            Rule(rule.tools, rule.when, rule.unless, rule.action, rule.approver) for rule in settings.rules
+        ]
+
+    def rules_for(self, server: str, tool: str) -> tuple[tuple[int, Rule], ...]:
+        return tuple((number, rule) for number, rule in enumerate(self.rules) if rule.covers(server, tool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,7 @@ class Offer:
     tool: Tool
     name: str
     portable: bool
+    rules: tuple[tuple[int, Rule], ...] = ()  # those that cover it, with their places in the group's list
 
     @cached_property
     def _reshaped(self) -> PortableSchema:
@@ -85,7 +93,8 @@ class Share:
 
     @cached_property
     def approvers(self) -> set[Approver | None]:
-        return {offer.tool.approver for offer in self.offers.values()}
+        by_rule = {rule.approver for offer in self.offers.values() for _, rule in offer.rules}
+        return by_rule | {offer.tool.approver for offer in self.offers.values()}
 
     @cached_property
     def digest(self) -> bytes:
@@ -121,17 +130,18 @@ class Shelf:
             shares[own_names] = Share(
                 self.name,
                 self.settings.priority,
-                {t.name: _offer(t, group.settings, own_names) for t in permitted},
+                {t.name: _offer(t, group, own_names) for t in permitted},
             )
         return shares[own_names]
 
 
-def _offer(tool: Tool, group: KeyGroup, own_name: bool) -> Offer:
-    if own_name:
-        return Offer(tool, tool.name, portable=group.tool_names == "portable")
+def _offer(tool: Tool, group: Group, own_name: bool) -> Offer:
+    portable = group.settings.tool_names == "portable"
     openapi = tool.operation is not None and tool.operation.from_openapi
-    if group.tool_names == "portable":
-        return Offer(
-            tool, portable_name(tool.server, tool.name, group.max_name_length, openapi=openapi), portable=True
-        )
-    return Offer(tool, f"openapi__{tool.server}__{tool.name}" if openapi else tool.dotted, portable=False)
+    if own_name:
+        name = tool.name
+    elif portable:
+        name = portable_name(tool.server, tool.name, group.settings.max_name_length, openapi=openapi)
+    else:
+        name = f"openapi__{tool.server}__{tool.name}" if openapi else tool.dotted
+    return Offer(tool, name, portable, group.rules_for(tool.server, tool.name))

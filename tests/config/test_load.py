@@ -131,7 +131,6 @@ access_keys:
         (server("timeout_secs: true"), "must be a number"),
         (server("timeout_secs: ${CI_KEY}"), "must be a number"),
         (server("enabled:"), "true or false"),
-        (server("pin_tools: true"), "not supported yet"),
         (server("ca_file: missing.pem"), "no readable file"),
         (server("auth_header: Bearer"), "no credential"),
         (server("auth_header: ${TOKEN:-hunter2}"), "takes no default"),

@@ -13,11 +13,11 @@ from jsonschema import Draft202012Validator
 from gateway.cli.openapi import openapi
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
+from gateway.policy.schemas import Validator
 from gateway.tools.openapi.document import read_openapi
 from gateway.tools.openapi.survey import survey
 from gateway.tools.operations import Body, FormField, Parameter
 from gateway.tools.rest_tools import compile_rest
-from gateway.tools.validation import Validator
 
 ROOT = Path(__file__).parents[2]
 CORPUS = Path(os.environ.get("GATEWAY_DATA_DIR", ROOT.parent / "shared/data"), "openapi")

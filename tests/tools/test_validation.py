@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from gateway.errors import CallFailure
+from gateway.policy.schemas import MAX_PROBLEMS, UnsupportedPattern, Validator
 from gateway.tools.definitions import Tool
-from gateway.tools.validation import MAX_PROBLEMS, UnsupportedPattern, Validator, check_arguments
+from gateway.tools.validation import check_arguments
 
 
 def nested(depth, leaf):
@@ -118,7 +119,12 @@ def test_check_arguments():
         check_arguments(tool_with({"required": ["a"]}), {}, must_compile=False)
     assert raised.value.code == "invalid_arguments"
 
-    unusable = tool_with({"required": ["a"], "pattern": "(?=a)"})
+    backtracking = tool_with({"properties": {"a": {"type": "string", "pattern": "(?=a)"}}})
+    check_arguments(backtracking, {"a": "b"}, must_compile=True)
+    with pytest.raises(CallFailure, match="string"):
+        check_arguments(backtracking, {"a": 1}, must_compile=True)
+
+    unusable = tool_with({"required": ["a"], "$ref": "#/nowhere"})
     check_arguments(unusable, {}, must_compile=False)
     with pytest.raises(CallFailure, match="schema cannot be used"):
         check_arguments(unusable, {"a": 1}, must_compile=True)

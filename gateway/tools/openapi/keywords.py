@@ -5,9 +5,9 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from gateway.policy.schemas import Validator
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.openapi.references import Unsupported, quoted
-from gateway.tools.validation import Validator
 
 _TYPES = {name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")}
 _TYPES |= {"file": "string", "none": "null"}  # Swagger's, and YAML's unquoted null

@@ -8,13 +8,13 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from gateway.config.model import MIB
+from gateway.policy.schemas import Validator
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import MAX_DEFINITION_DEPTH
 from gateway.tools.openapi.dialect import IN_PLACE, ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS, Dialect, Link
 from gateway.tools.openapi.keywords import ANNOTATIONS
 from gateway.tools.openapi.references import Unsupported, quoted
-from gateway.tools.validation import Validator
 
 # Shared definitions keep a doubling schema short, but whoever reads or applies it still pays in full.
 MAX_EXPANDED_BYTES = 32 * MIB

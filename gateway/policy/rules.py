@@ -1,0 +1,144 @@
+"""A key group's rules on arguments. They come after the ACL, and the first that matches decides."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from gateway.policy.acl import matches_any
+from gateway.policy.approval import Approver
+from gateway.policy.schemas import Validator
+from gateway.protocol.jsonrpc import Json
+
+Action = Literal["deny", "approve", "allow"]
+
+_KEYWORDS_BY_TYPE = {
+    "string": {"pattern", "minLength", "maxLength"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+    "array": {"items", "prefixItems", "contains", "minContains", "maxContains", "minItems", "maxItems"}
+    | {"uniqueItems", "unevaluatedItems"},
+    "object": {"properties", "required", "patternProperties", "additionalProperties", "propertyNames"}
+    | {"minProperties", "maxProperties", "dependentRequired", "dependentSchemas", "unevaluatedProperties"},
+}
+_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_CONDITIONS = {"not", "if"}
+_SCHEMAS = {
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "then",
+    "else",
+    "items",
+    "prefixItems",
+    "contains",
+    "propertyNames",
+} | {
+    "additionalProperties",
+    "unevaluatedProperties",
+    "unevaluatedItems",
+}
+_KNOWN = {"type", "const", "enum", "$ref", "$comment", "title", "description"}.union(
+    _NAMED_SCHEMAS, _CONDITIONS, _SCHEMAS, *_KEYWORDS_BY_TYPE.values()
+)
+
+
+def schema_problem(schema: Json) -> str | None:
+    """JSON Schema ignores a keyword that it does not know, which in a rule would leave a hole."""
+    for subschema in _subschemas(schema):
+        for keyword in sorted(subschema.keys() - _KNOWN):
+            if keyword == "$schema" and "2020-12" in str(subschema[keyword]):
+                continue
+            close = get_close_matches(keyword, _KNOWN, n=1, cutoff=0.8)
+            hint = f"did you mean '{close[0]}'?" if close else "an argument's name goes under `properties`"
+            return f"{keyword!r} is not a keyword that rules check; {hint}"
+    try:
+        Validator(schema)
+    except ValueError as error:
+        return f"is not a usable JSON Schema: {error}"
+    return None
+
+
+def _subschemas(node: Any) -> Iterator[Json]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _subschemas(item)
+    elif isinstance(node, dict):
+        yield node
+        for keyword, value in node.items():
+            if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+                yield from _subschemas(list(value.values()))
+            elif keyword in _SCHEMAS | _CONDITIONS:
+                yield from _subschemas(value)
+
+
+def _tightened(node: Any) -> Any:
+    """`pattern` alone passes any number, and `properties` an absent property. This schema passes neither."""
+    if isinstance(node, list):
+        return [_tightened(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    tight = dict(node)
+    for keyword, value in node.items():
+        if keyword in _NAMED_SCHEMAS:
+            tight[keyword] = {name: _tightened(child) for name, child in value.items()}
+        elif keyword in _SCHEMAS:
+            tight[keyword] = _tightened(value)
+    if named := [name for name, child in node.get("properties", {}).items() if child is not False]:
+        tight["required"] = list(dict.fromkeys([*node.get("required", ()), *named]))
+    if "type" not in node and (implied := _implied_types(node)):
+        tight["type"] = implied
+    return tight
+
+
+def _implied_types(node: Json) -> list[str]:
+    implied = [kind for kind, keywords in _KEYWORDS_BY_TYPE.items() if keywords & node.keys()]
+    excluded = node["not"] if isinstance(node.get("not"), dict) else {}
+    values = [excluded["const"]] if "const" in excluded else excluded.get("enum", [])
+    if not implied and values and all(isinstance(value, str) for value in values):
+        return ["string"]  # else ["main"] would pass for "not main"
+    return implied
+
+
+class Rule:
+    def __init__(
+        self,
+        tools: Sequence[str],
+        when: Json | None,
+        unless: Json | None,
+        action: Action,
+        approver: Approver | None,
+    ) -> None:
+        self.action = action
+        self.approver = (approver or "console") if action == "approve" else None
+        self.conditional = when is not None or unless is not None
+        self._tools = tools
+        self._when = _validators(when, lets_through=action == "allow")
+        self._unless = _validators(unless, lets_through=True)
+
+    def covers(self, server: str, tool: str) -> bool:
+        return matches_any(self._tools, server, tool)
+
+    def matches(self, arguments: Json) -> bool:
+        """Raises ValueError if that cannot be decided."""
+        if not all(validator.matches(arguments) for validator in self._when):
+            return False
+        return not (self._unless and all(validator.matches(arguments) for validator in self._unless))
+
+
+def _validators(schema: Json | None, *, lets_through: bool) -> list[Validator]:
+    if schema is None:
+        return []
+    # Both, because under `oneOf` a tighter branch could make the whole looser.
+    return [Validator(schema), *([Validator(_tightened(schema))] if lets_through else [])]
+
+
+def first_match(
+    rules: Sequence[tuple[int, Rule]], arguments: Json
+) -> tuple[int, Action, Approver | None] | None:
+    """The number, action and approver of the deciding rule. A rule that cannot be evaluated denies."""
+    for number, rule in rules:
+        try:
+            if rule.matches(arguments):
+                return number, rule.action, rule.approver
+        except (ValueError, RecursionError):
+            return number, "deny", None
+    return None

@@ -1,0 +1,56 @@
+"""The tool definitions that were accepted, beside the differing ones that servers give now."""
+
+from collections.abc import Mapping
+
+from gateway.store import meta
+from gateway.store.db import Connection
+
+
+def accepted(db: Connection) -> dict[str, dict[str, str]]:
+    """By server and tool. A server that was first seen with no tools is there, and empty."""
+    pins: dict[str, dict[str, str]] = {row[0]: {} for row in db.execute("SELECT server FROM pinned_servers")}
+    for server, tool, definition in db.execute(
+        "SELECT server, tool, accepted FROM pins WHERE accepted IS NOT NULL"
+    ):
+        pins[server][tool] = definition
+    return pins
+
+
+def note_listing(
+    db: Connection, server: str, first_seen: Mapping[str, str], now_seen: Mapping[str, str]
+) -> None:
+    """`first_seen` is pinned, unless some process has pinned this server before."""
+    if db.execute(
+        "INSERT INTO pinned_servers (server) VALUES (?) ON CONFLICT DO NOTHING", (server,)
+    ).rowcount:
+        for tool, definition in first_seen.items():
+            db.execute(
+                "INSERT INTO pins (server, tool, accepted) VALUES (?, ?, ?)", (server, tool, definition)
+            )
+        meta.note_change(db)
+    db.execute("DELETE FROM pins WHERE server = ? AND accepted IS NULL", (server,))
+    db.execute("UPDATE pins SET offered = NULL WHERE server = ?", (server,))
+    pinned = {
+        row[0]: row[1] for row in db.execute("SELECT tool, accepted FROM pins WHERE server = ?", (server,))
+    }
+    for tool, definition in now_seen.items():
+        if pinned.get(tool) != definition:
+            db.execute(
+                "INSERT INTO pins (server, tool, offered) VALUES (?, ?, ?)"
+                " ON CONFLICT (server, tool) DO UPDATE SET offered = excluded.offered",
+                (server, tool, definition),
+            )
+
+
+def held(db: Connection) -> list[tuple[str, str, str | None, str]]:
+    """Server, tool, and the accepted and the offered definitions."""
+    query = "SELECT server, tool, accepted, offered FROM pins WHERE offered IS NOT NULL ORDER BY server, tool"
+    return [(row[0], row[1], row[2], row[3]) for row in db.execute(query)]
+
+
+def accept(db: Connection, server: str, tool: str) -> None:
+    db.execute(
+        "UPDATE pins SET accepted = offered, offered = NULL WHERE server = ? AND tool = ? AND offered IS NOT NULL",
+        (server, tool),
+    )
+    meta.note_change(db)

@@ -9,6 +9,7 @@ from gateway.protocol.jsonrpc import Json
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
 RESOURCE_NOT_FOUND = -32002
 _URL_ELICITATION_REQUIRED = -32042
+_PAGE = "gateway-page-"
 
 
 def foreign_meta(holder: Json) -> Json:
@@ -112,5 +113,14 @@ def as_input_request(error: RpcError, capabilities: Json) -> Json | None:
     ):
         return None
     params = (inputs.params_for(revisions.MODERN, inputs.ELICIT, page) for page in pages)
-    asked = {f"page-{n}": {"method": inputs.ELICIT, "params": page} for n, page in enumerate(params, 1)}
+    asked = {f"{_PAGE}{n}": {"method": inputs.ELICIT, "params": page} for n, page in enumerate(params, 1)}
     return {"resultType": "input_required", "inputRequests": asked}
+
+
+def declines_a_page(params: Json) -> bool:
+    """Whether a request answers `as_input_request` with a no."""
+    answers = params.get("inputResponses")
+    return isinstance(answers, dict) and any(
+        key.startswith(_PAGE) and isinstance(answer, dict) and answer.get("action") != "accept"
+        for key, answer in answers.items()
+    )

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import trio
 
 from gateway.errors import RpcError, StateError
-from gateway.protocol import inputs, jsonrpc
+from gateway.protocol import inputs, jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.service.request import Handler, Request
 from gateway.service.tripwire import Tripwire
@@ -135,6 +135,7 @@ def _identity(request: Request) -> object:
     params = request.params
     return (
         request.caller.id,
+        request.caller.server,
         request.method,
         params.get("name"),
         params.get("uri"),
@@ -177,6 +178,8 @@ class LiveCalls:
             self._waiting[live.token] = live
             return {"resultType": "input_required", "inputRequests": questions, "requestState": live.token}
         live.collected.set()
+        if isinstance(live.outcome, RpcError) and translate.declines_a_page(request.params):
+            raise translate.error_for(request.revision, live.outcome)  # rather than ask again
         if isinstance(live.outcome, Exception):
             raise live.outcome
         assert live.outcome is not None

@@ -25,6 +25,10 @@ _LINK_PHRASES = re.compile(
     re.IGNORECASE,
 )
 
+_ID = rb'"id"\s*:\s*(\d{1,18})\b'
+_FIRST_ID = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?' + _ID)
+_LAST_ID = re.compile(_ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$')
+
 
 class Channel(Protocol):
     is_process: bool
@@ -77,10 +81,10 @@ def parse_message(data: bytes) -> Json:
 
 def intended_recipient(unreadable: bytes) -> object:
     """The id of the request that a broken message was meant to answer, if it shows one."""
-    if b'"method"' in unreadable[:200]:
-        return None
-    found = re.search(rb'"id"\s*:\s*(\d{1,18})\b', unreadable[:200] + b" " + unreadable[-60:])
-    return int(found[1]) if found else None
+    start, end = unreadable[:200], unreadable[-60:]
+    # The envelope's own id comes first or last. Any other may be part of the result.
+    found = _FIRST_ID.match(start) or _LAST_ID.search(end) or re.search(_ID, start + b" " + end)
+    return int(found[1]) if found and b'"method"' not in start else None
 
 
 async def read_refusal(reply: http.Reply, url: http.Url, request: Json | None, had_session: bool) -> Json:

@@ -10,8 +10,9 @@ from gateway.protocol.jsonrpc import Json
 from gateway.upstream.channel import Refused
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.link import Link
+from gateway.upstream.program import Program
 from gateway.upstream.sse import SseChannel
-from gateway.upstream.stdio import Program, StdioChannel
+from gateway.upstream.stdio import StdioChannel
 from gateway.upstream.streamable import StreamableChannel
 from gateway.upstream.tasks import Tasks
 

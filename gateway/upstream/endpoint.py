@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from gateway.config.model import Api, Server
 from gateway.upstream.http import HttpPool, Reply, Url, broken
 from gateway.upstream.oauth import TokenRefused, Tokens
+from gateway.upstream.redaction import Redactor
 
 
 class Endpoint:
@@ -26,6 +27,16 @@ class Endpoint:
         elif self.url.userinfo:
             credentials = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
             self._headers.setdefault("authorization", f"Basic {credentials}")
+        self._redactor: tuple[tuple[str, ...], Redactor] | None = None
+
+    @property
+    def redactor(self) -> Redactor:
+        """Masks the credentials that a reply may echo, among them the latest OAuth tokens."""
+        tokens = self._tokens.recent if self._tokens else ()
+        if self._redactor is None or self._redactor[0] != tokens:
+            named = {f"token {n}": token for n, token in enumerate(tokens)}
+            self._redactor = tokens, Redactor(self._headers | named, self.url)
+        return self._redactor[1]
 
     async def check(self, path: str) -> None:
         """A health check: GET on this origin, where any 2xx is good."""

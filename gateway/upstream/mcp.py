@@ -22,6 +22,7 @@ from gateway.upstream.session import Session, Terms
 from gateway.upstream.tasks import Tasks
 
 _PROBE_SECS = 2
+_CALLS = ("tools/call", "prompts/get", "resources/read")
 
 
 class McpConnector:
@@ -57,9 +58,10 @@ class McpConnector:
         await self._shared.probe()
 
     async def prepare(self, call: Call) -> None:
-        session = call.session = self.session_for(call.owner, call.relay.capabilities)
+        session = call.session = self._session_of(call)
         try:
-            await session.link()
+            with session.held():
+                await session.link()
             with trio.move_on_after(_PROBE_SECS):
                 await session.probe()
         except UpstreamFailure as failure:
@@ -73,7 +75,7 @@ class McpConnector:
             headers |= mirrored.mirror_headers(call.tool.mirrors, call.arguments)
         if call.meta:
             params = {**params, "_meta": call.meta}
-        session = call.session or self.session_for(call.owner, call.relay.capabilities)
+        session = call.session or self._session_of(call)
         outgoing = Outgoing(
             call.method, params, call.max_result_bytes, headers, call.relay, call.continuation, call.once
         )
@@ -85,7 +87,8 @@ class McpConnector:
             if call.relay.takes_rounds:
                 return {**translate.neutral_result(result), "resultType": "input_required"}
             try:
-                result = await finish_rounds(session, outgoing, call.relay, result)
+                with session.held():
+                    result = await finish_rounds(session, outgoing, call.relay, result)
             except UpstreamFailure as failure:
                 failure.may_have_run = True
                 raise
@@ -96,12 +99,16 @@ class McpConnector:
             raise http.broken("sent a result whose content is not a list")
         return result
 
+    def _session_of(self, call: Call) -> Session:
+        """A lost session is reported to a call, since no one reads the answer to a list or a subscription."""
+        if self._stateful and call.method in _CALLS and (cause := self._reset.pop(call.owner, None)):
+            text = f"{cause}, so what it remembered of this session is lost; call again to start afresh"
+            raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
+        return self.session_for(call.owner, call.relay.capabilities)
+
     def session_for(self, owner: Owner, capabilities: Json) -> Session:
         if not self._stateful:
             return self._shared
-        if cause := self._reset.pop(owner, None):
-            text = f"{cause}, so what it remembered of this session is lost; call again to start afresh"
-            raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
         if owner not in self._owned:
             self._make_room(owner)
             # Without a client session, each request may declare something else.

@@ -39,6 +39,7 @@ class Tokens:
     """One token for all callers, and one fetch at a time."""
 
     def __init__(self, settings: OAuth, ca_file: Path | None) -> None:
+        self.recent: tuple[str, ...] = ()  # a slow call may still be using an earlier one
         self._settings = settings
         self._url = Url(settings.token_url.get_secret_value())
         self._pool = HttpPool(self._url, ca_file, also_public=True)
@@ -94,7 +95,7 @@ class Tokens:
         if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
             return "gave no usable access_token"
         seconds = float(lifetime) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", lifetime) else 3600
-        self._header = f"Bearer {token}"
+        self._header, self.recent = f"Bearer {token}", (token, *self.recent[:7])
         self._expires_at = trio.current_time() + seconds - min(_EARLY_SECS, seconds / 4)
         return ""
 

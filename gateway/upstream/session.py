@@ -1,8 +1,7 @@
 """A conversation with an MCP server that outlives the server's restarts."""
 
-from collections import Counter
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import trio
@@ -15,10 +14,9 @@ from gateway.upstream.dialer import Dialer
 from gateway.upstream.link import PROBE, Link, Outgoing
 from gateway.upstream.oauth import TokenRefused
 from gateway.upstream.relay import Recipient
-from gateway.upstream.tasks import Backoff, Tasks, as_courtesy
+from gateway.upstream.tasks import Tasks, as_courtesy
+from gateway.upstream.watching import Followers, Watcher
 
-_WATCH_HEAD_START_SECS = 0.25
-_LONG_LIVED_SECS = 10
 _HUNG_SECS = 3
 
 
@@ -46,25 +44,30 @@ class Session:
         self._closed = False
         self._in_flight: dict[Link, list[Outgoing]] = {}
         self._between_calls: Recipient | None = None
-        self._followers: list[Callable[[Json], None]] = []
-        self._subscribed: Counter[tuple[Link, str]] = Counter()
+        self._followers = Followers(tasks, self._send)
         self._watcher = trio.CancelScope()
         self._dialing = trio.Lock()
         self._dial_failure: UpstreamFailure | None = None
 
-    async def request(self, outgoing: Outgoing) -> Json:
-        """Send a request. Only one that the server plainly refused is sent again, and only once."""
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """While it is held, a session is not idle."""
         self.in_use += 1
         try:
+            yield
+        finally:
+            self.in_use -= 1
+            self.last_used = trio.current_time()
+
+    async def request(self, outgoing: Outgoing) -> Json:
+        """Send a request. Only one that the server plainly refused is sent again, and only once."""
+        with self.held():
             try:
                 return await self._send(self.current or await self.link(), outgoing)
             except (Refused, TokenRefused):
                 if outgoing.once:
                     raise
                 return await self._send(await self.link(), outgoing)
-        finally:
-            self.in_use -= 1
-            self.last_used = trio.current_time()
 
     async def probe(self) -> None:
         """A harmless request. Any JSON-RPC answer shows that the server is up and knows this session."""
@@ -110,8 +113,8 @@ class Session:
         with trio.move_on_after(_HUNG_SECS), suppress(RpcError, UpstreamFailure):
             await link.request(Outgoing(PROBE))
             return
-        if link not in self._in_flight:
-            self._drop(link)
+        self._drop(link)
+        if link not in self._in_flight:  # or else its last request closes it
             await link.channel.close()
 
     async def link(self) -> Link:
@@ -138,7 +141,9 @@ class Session:
                 raise _ended()
             self.current = link
             if self._has_something_to_say(link):
-                await self._start_watching(link)
+                watcher = Watcher(link, self._may_have_missed_something)
+                self._watcher = self._tasks.start(watcher.run)
+                await watcher.head_start()
             return link
 
     def _new_link(self) -> Link:
@@ -166,80 +171,29 @@ class Session:
     def _take_notification(self, message: Json) -> None:
         if message["method"].endswith("/list_changed"):
             self._on_change()
-        for deliver in self._followers:
-            deliver(message)
+        self._followers.deliver(message)
 
     async def follow(
         self, uris: Collection[str], deliver: Callable[[Json], None], opened: Callable[[], None]
     ) -> None:
         """Pass on the server's announcements, having subscribed to `uris`. Returns when the link is lost."""
-        self.in_use += 1
-        try:
+        with self.held():
             link = await self.link()
             if link.is_modern:
                 await link.subscribe(uris, deliver, opened)
             else:
-                await self._follow_legacy(link, uris, deliver, opened)
-        finally:
-            self.in_use -= 1
-            self.last_used = trio.current_time()
-
-    async def _follow_legacy(
-        self, link: Link, uris: Collection[str], deliver: Callable[[Json], None], opened: Callable[[], None]
-    ) -> None:
-        self._followers.append(deliver)
-        self._subscribed.update((link, uri) for uri in uris)
-        try:
-            for uri in uris:
-                await self._send(link, Outgoing("resources/subscribe", {"uri": uri}))
-            opened()
-            await link.dropped.wait()
-        finally:
-            self._followers.remove(deliver)
-            self._subscribed -= Counter((link, uri) for uri in uris)
-            for uri in uris:
-                self._tasks.start_courtesy(self._unsubscribe, link, uri)
-
-    async def _unsubscribe(self, link: Link, uri: str) -> None:
-        if link is self.current and (link, uri) not in self._subscribed:
-            with suppress(RpcError):
-                await link.request(Outgoing("resources/unsubscribe", {"uri": uri}))
+                await self._followers.follow(link, uris, deliver, opened)
 
     def tell(self, method: str) -> None:
-        if self.current and not self.current.is_modern and self._tasks.courtesies < 100:
-            self._tasks.start_courtesy(self.current.channel.send, jsonrpc.notification(method))
-
-    async def _start_watching(self, link: Link) -> None:
-        """Open the stream before the first request, so that nothing falls between the two."""
-        settled = trio.Event()
-
-        def opened() -> None:
-            if settled.is_set():
-                self._may_have_missed_something()
-            settled.set()
-
-        self._watcher = self._tasks.start(self._keep_watching, link, opened, settled)
-        with trio.move_on_after(_WATCH_HEAD_START_SECS):
-            await settled.wait()
-        settled.set()
-
-    async def _keep_watching(self, link: Link, opened: Callable[[], None], settled: trio.Event) -> None:
-        backoff = Backoff(0.2, 30)
-        while True:
-            began = trio.current_time()
-            try:
-                await link.listen(opened)
-            except Refused:
-                # Either it offers no stream, or it has restarted, which the next request will find out.
-                if settled.is_set():
-                    self._may_have_missed_something()
-                settled.set()
-                return
-            except UpstreamFailure:
-                settled.set()
-            if trio.current_time() - began > _LONG_LIVED_SECS:
-                backoff.reset()
-            await trio.sleep(backoff.next_delay())
+        """Pass on that the roots have changed. A server told so fetches them, declared or not."""
+        link = self.current
+        if (
+            link
+            and not link.is_modern
+            and "roots" in self._terms.capabilities
+            and self._tasks.courtesies < 100
+        ):
+            self._tasks.start_courtesy(link.channel.send, jsonrpc.notification(method))
 
     def _may_have_missed_something(self) -> None:
         if not self._terms.owned:

@@ -137,7 +137,8 @@ class ModernClient(Client):
 
     def headers_for(self, message):
         headers = self.headers | {"mcp-protocol-version": wire.MODERN, "mcp-method": message["method"]}
-        if isinstance(name := message.get("params", {}).get("name"), str):
+        named_by = "uri" if message["method"] == "resources/read" else "name"
+        if isinstance(name := message.get("params", {}).get(named_by), str):
             headers["mcp-name"] = wire.encode_header(name)
         return headers
 

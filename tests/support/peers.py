@@ -33,16 +33,16 @@ def _require(installed, what):
 
 
 @contextlib.contextmanager
-def serving(sdk):
+def serving(sdk, role="server"):
     """Runs an SDK's servers and yields their config entries by variant. They exit when their input closes."""
-    with subprocess.Popen(command(sdk, "server"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command(sdk, role), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             yield json.loads(process.stdout.readline())
         finally:
             process.kill()
 
 
-async def run_client(sdk, *arguments):
+async def run_client(sdk, *arguments, role="client"):
     with trio.fail_after(60):
-        done = await trio.run_process([*command(sdk, "client"), *arguments], capture_stdout=True)
+        done = await trio.run_process([*command(sdk, role), *arguments], capture_stdout=True)
     return json.loads(done.stdout)

@@ -17,6 +17,7 @@ import trio
 
 from tests.support import wire
 from tests.support.http_server import CONNECTION_LOST, Exchange, HttpServer
+from tests.support.waiting import eventually
 
 UPSTREAM_KINDS = {
     "modern-json": {"era": "modern"},
@@ -82,6 +83,13 @@ class Call:
             await stream.start()
         await stream.write(wire.encode_event(message))
 
+    async def ask(self, method, params):
+        """Sends a request on this call's stream, as a legacy server does, and returns the response."""
+        id, seen = uuid.uuid4().hex, self._upstream.messages
+        await self.send(wire.request(method, params, id))
+        [answer] = await eventually(lambda: [m for m in seen if m.id == id and m.method is None])
+        return answer.message
+
     async def progress(self, progress, **fields):
         if "progressToken" in self.meta:
             params = {"progressToken": self.meta["progressToken"], "progress": progress, **fields}
@@ -137,6 +145,7 @@ class MockUpstream(HttpServer):
         self.page_size = page_size
         self.unknown_session_status = 404
         self.intercept = None  # an async function of an Exchange that takes over every request
+        self.capabilities = {"tools": {"listChanged": True}}
         self.tools = []  # the definitions, exactly as listed
         self.sessions = {}
         self.listeners = {}  # each open notification stream, with its subscription id if it has one
@@ -189,10 +198,14 @@ class MockUpstream(HttpServer):
         return any(n.params["requestId"] == call.id and n.session is call.session for n in notices)
 
     async def announce_new_tools(self):
+        await self.announce(wire.LIST_CHANGED)
+
+    async def announce(self, method, **fields):
         for stream, subscription in list(self.listeners.items()):
-            params = None if subscription is None else {"_meta": {wire.SUBSCRIPTION_ID: subscription}}
+            tag = {} if subscription is None else {"_meta": {wire.SUBSCRIPTION_ID: subscription}}
+            params = fields | tag or None
             with contextlib.suppress(*CONNECTION_LOST):
-                await stream.write(wire.encode_event(wire.notification(wire.LIST_CHANGED, params)))
+                await stream.write(wire.encode_event(wire.notification(method, params)))
 
     async def close_streams(self):
         for stream in list(self.listeners):
@@ -302,7 +315,7 @@ class MockUpstream(HttpServer):
     async def _initialize(self, call):
         return {
             "protocolVersion": self.version,
-            "capabilities": {"tools": {"listChanged": True}},
+            "capabilities": self.capabilities,
             "serverInfo": {"name": "mock", "version": "1"},
         }
 
@@ -311,13 +324,13 @@ class MockUpstream(HttpServer):
             return await _method_not_found(call)
         return {
             "supportedVersions": [wire.MODERN],
-            "capabilities": {"tools": {"listChanged": True}},
+            "capabilities": self.capabilities,
             "ttlMs": 0,
             "cacheScope": "public",
         }
 
     async def _listen(self, call):
-        honoured = {"notifications": {"toolsListChanged": True}, "_meta": {wire.SUBSCRIPTION_ID: call.id}}
+        honoured = {"notifications": call.params["notifications"], "_meta": {wire.SUBSCRIPTION_ID: call.id}}
         await call.send(wire.notification(wire.ACKNOWLEDGED, honoured))
         await self._hold_open(call.http, call.id)
 

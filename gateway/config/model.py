@@ -29,6 +29,8 @@ from gateway.policy.rules import Action
 KIB = 1024
 MIB = 1024 * KIB
 MAX_SCHEMA_BYTES = 64 * KIB
+# Starts the name of a caller with a token. A key made by a command or in the console can have no slash.
+SUBJECT_PREFIX = "jwt/"
 
 OptIn = Literal["form_bodies", "header_parameters", "recursive_schemas"]
 Conflicts = Iterator[tuple[tuple[str, ...], Invalid]]
@@ -110,7 +112,7 @@ class Webhook(Section):
 class Jwt(Section):
     issuer: values.Name
     audience: values.Name
-    jwks_url: values.Endpoint
+    jwks_url: values.SecureEndpoint
     ca_file: values.CaFile | None = None
     groups_claim: values.Name = "groups"
     groups: dict[values.Name, values.Name]
@@ -422,9 +424,16 @@ class AccessKey(Section):
         return values.key_digest(self.key.get_secret_value())
 
 
+def _unknown_group(group: str, groups: list[str]) -> Invalid:
+    close = get_close_matches(group, groups, n=1)
+    fix = f"did you mean '{close[0]}'?" if close else "define it under key_groups"
+    return Invalid(f"there is no key group {group!r}", fix)
+
+
 class Config(Section):
     version: Literal[1] = 1
     listen: Address = Address(host="127.0.0.1", port=7890)
+    public_url: values.PublicUrl | None = None
     tls: Tls | None = None
     state: values.LocalPath = Field(default=Path("gateway.db"), validate_default=True)
     admin_token: values.Token | None = None
@@ -466,6 +475,9 @@ class Config(Section):
             if name in _entries(given.get("servers")):
                 yield ("apis", name), Invalid("a server has the same name", "rename one of them")
         groups = [str(name) for name in _entries(given.get("key_groups"))]
+        for value, group in _entries(_entries(given.get("jwt")).get("groups")).items():
+            if isinstance(group, str) and group not in groups:
+                yield ("jwt", "groups", value), _unknown_group(group, groups)
         owners = {_digest_of(given.get("admin_token")): "admin_token"}
         if given.get("metrics_token") and _digest_of(given["metrics_token"]) in owners.keys() - {None}:
             yield (
@@ -477,9 +489,10 @@ class Config(Section):
             key = _entries(raw)
             group, sha256 = key.get("group"), key.get("key_sha256")
             if isinstance(group, str) and group not in groups:
-                close = get_close_matches(group, groups, n=1)
-                fix = f"did you mean '{close[0]}'?" if close else "define it under key_groups"
-                yield ("access_keys", name, "group"), Invalid(f"there is no key group {group!r}", fix)
+                yield ("access_keys", name, "group"), _unknown_group(group, groups)
+            if given.get("jwt") and str(name).startswith(SUBJECT_PREFIX):
+                error = Invalid(f"names that start with {SUBJECT_PREFIX} are for tokens", "rename the key")
+                yield ("access_keys", name), error
             digest = sha256.strip().lower() if isinstance(sha256, str) else _digest_of(key.get("key"))
             if digest and digest in owners:
                 error = Invalid(f"has the same secret as {owners[digest]}", "give each its own secret")

@@ -158,6 +158,23 @@ def _origin(text: str) -> str:
     return f"{url.scheme}://{url.netloc.lower().removesuffix(default_port)}"
 
 
+def _public_url(origin: str) -> str:
+    if not (origin.startswith(("http://", "https://")) and origin.isascii()):
+        raise Invalid("is not an ASCII http:// or https:// address", "write it like https://mcp.example.com")
+    return origin
+
+
+def _untampered(secret: SecretStr) -> SecretStr:
+    url = urlsplit(secret.get_secret_value())
+    try:
+        is_loopback = ipaddress.ip_address(url.hostname or "").is_loopback
+    except ValueError:
+        is_loopback = url.hostname == "localhost"
+    if url.scheme != "https" and not is_loopback:
+        raise Invalid("must be https://, unless it is on loopback", "keys fetched in clear could be replaced")
+    return secret
+
+
 def _host_name(text: str) -> str:
     host = text.strip().lower().removeprefix("[").removesuffix("]")
     if not is_host(host):
@@ -282,6 +299,8 @@ Name = Annotated[str, AfterValidator(_name)]
 ServerName = Annotated[str, AfterValidator(_server_name)]
 Endpoint = Annotated[SecretStr, AfterValidator(check_endpoint)]
 Origin = Annotated[str, AfterValidator(_origin)]
+PublicUrl = Annotated[Origin, AfterValidator(_public_url)]
+SecureEndpoint = Annotated[Endpoint, AfterValidator(_untampered)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]

@@ -33,15 +33,19 @@ def refusal(config: Config, listen: Address, headers: Mapping[str, str]) -> str 
     origin = headers.get("origin")
     if origin is None or origin.lower() in (f"http://{authority}", f"https://{authority}"):
         return None
-    if origin.lower() not in config.allowed_origins:
+    if origin.lower() not in _origins(config):
         return "This Origin is not allowed. An operator can add it to allowed_origins."
     return None
+
+
+def _origins(config: Config) -> tuple[str, ...]:
+    return (*config.allowed_origins, config.public_url) if config.public_url else config.allowed_origins
 
 
 def _is_known(config: Config, host: str) -> bool:
     if _is_address(host, loopback=False) or host in config.allowed_hosts:
         return True
-    return any(_host_name(origin.partition("://")[2]) == host for origin in config.allowed_origins)
+    return any(_host_name(origin.partition("://")[2]) == host for origin in _origins(config))
 
 
 def cors_headers(config: Config, headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:

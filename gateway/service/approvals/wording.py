@@ -71,6 +71,14 @@ def awaiting_console(approval: Approval) -> Json:
     return refusal("approval_pending", text, approval)
 
 
+def awaiting_token(approval: Approval) -> Json:
+    text = (
+        f"The call has not run: its token expired while it waited for approval ({approval.id}). "
+        "Make the same call with the same arguments and a new token to pick up the decision."
+    )
+    return refusal("approval_pending", text, approval)
+
+
 def awaiting_chat(approval: Approval, asked: str) -> Json:
     text = (
         "The call has not run: it needs the user's approval. Ask the user the question below, then call "

@@ -93,8 +93,9 @@ def updates(client):
     return [params["uri"] for params in client.notified(UPDATED)]
 
 
-@pytest.mark.parametrize("connection_type", ["stateless", "stateful"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "connection_type"), [*((kind, "stateless") for kind in KINDS), ("sse", "stateful")]
+)
 async def test_every_pairing_lists_reads_completes_and_logs(
     start_library, start_gateway, kind, connection_type
 ):

@@ -83,5 +83,5 @@ export async function upstreams() {
   return [
     ...servers.map((s) => ({ ...s, kind: "server", link: path`#/servers/${s.name}` })),
     ...apis.map((a) => ({ ...a, kind: "api", link: path`#/apis/${a.name}` })),
-  ].sort((a, b) => a.name.localeCompare(b.name));
+  ].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 }

@@ -115,8 +115,7 @@ export class Editor {
 
   /** Every field that has a value, as a new object or a trial needs them. */
   whole() {
-    const isLifted = (name) => (this.schema.properties[name]?.default ?? null) !== null && this.schema.properties[name].anyOf;
-    return Object.fromEntries(Object.entries(this.read()).filter(([name, value]) => value !== null || isLifted(name)));
+    return Object.fromEntries(Object.entries(this.read()).filter(([, value]) => value !== null));
   }
 
   async #explainConflict() {

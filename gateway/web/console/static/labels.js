@@ -45,6 +45,7 @@ export const LABELS = {
   "tools.*.approver": approver,
   "spec.operations": { noun: "operation", hint: "Each becomes a tool. Arguments named in {braces} fill the path." },
   "spec.operations.*.operation_id": { label: "Tool name", placeholder: "close_ticket" },
+  "spec.operations.*.description": { label: "What it does" },
   "spec.operations.*.path": { placeholder: "/tickets/{id}/close" },
   "spec.operations.*.parameters_schema": { label: "Arguments (JSON Schema)", placeholder: '{"properties": {"id": {"type": "integer"}}}' },
   base_url: { label: "Base URL", hint: "Leave empty to use the document's own.", wide: true },

@@ -15,7 +15,7 @@ const MENU = [
   ["revisions", "Revisions", "M14 8A6 6 0 112 8a6 6 0 0112 0zM8 5v3l2 1.5"],
   ["export", "Export", "M8 2v8M5 7l3 3 3-3M3 13h10"],
 ];
-const MENU_ENTRY_OF = { "": "overview", start: "overview", apis: "servers", new: "servers" };
+const MENU_ENTRY_OF = { "": "overview", start: "overview", apis: "servers", server: "servers", api: "servers", group: "groups" };
 const THEMES = ["system", "light", "dark"];
 const MOST_COUNTED = 20;
 
@@ -53,7 +53,8 @@ async function countWaiting() {
 }
 
 function markMenu(page) {
-  const here = `#/${MENU_ENTRY_OF[page.section] ?? page.section}`;
+  const subject = page.section === "new" ? page.parts[0] : page.section;
+  const here = `#/${MENU_ENTRY_OF[subject] ?? subject}`;
   for (const entry of links) entry.ariaCurrent = entry.hash === here ? "page" : null;
   links.find((entry) => entry.ariaCurrent)?.scrollIntoView({ block: "nearest", inline: "center" });
   retitle();

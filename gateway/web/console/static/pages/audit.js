@@ -5,7 +5,7 @@ import { bytes, duration, localInput, moment } from "../format.js";
 import { pretty } from "../json.js";
 import { badge, button, code, dialog, empty, facts, failure, heading, link, table } from "../widgets.js";
 
-const OUTCOMES = ["ok", "tool_error", "rpc_error", "denied", "invalid_arguments", "unavailable", "circuit_open", "rate_limited", "timeout", "upstream_error",
+const OUTCOMES = ["ok", "tool_error", "rpc_error", "denied", "unknown_tool", "invalid_arguments", "unavailable", "circuit_open", "rate_limited", "timeout", "upstream_error",
   "result_too_large", "approval_pending", "approval_rejected", "approval_invalid", "outcome_unknown", "cancelled"];
 
 const COLUMNS = [

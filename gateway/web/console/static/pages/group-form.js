@@ -54,11 +54,12 @@ function describeCost({ tools, tokens, whole_tokens: whole, budget }) {
   const allowed = tools.filter((tool) => tool.allowed);
   const unlisted = allowed.filter((tool) => !tool.listed).length;
   const bare = allowed.filter((tool) => tool.listed && !tool.described).length;
+  const cuts = [unlisted && count(unlisted, "tool"), bare && count(bare, "description")].filter(Boolean);
   return [
     h("div.row.spread", h("strong", `${number(allowed.length)} of ${count(tools.length, "tool")} allowed`),
-      h("span", `The list costs ${number(tokens)}${budget ? ` of ${number(budget)}` : ""} tokens`)),
+      allowed.length > 0 && h("span", `The list costs ${number(tokens)}${budget ? ` of ${number(budget)}` : ""} tokens`)),
     budget && h("progress", { max: budget, value: tokens, "aria-label": "Share of the budget used" }),
-    budget && unlisted + bare > 0 && h("p.muted", `In full it would cost ${number(whole)}. To fit, it leaves out ${count(unlisted, "tool")}, which search still finds, and ${count(bare, "description")}.`),
+    cuts.length > 0 && h("p.muted", `In full it would cost ${number(whole)}. To fit, it leaves out ${cuts.join(" and ")}. Search still finds everything.`),
   ];
 }
 

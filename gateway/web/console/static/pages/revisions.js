@@ -9,7 +9,8 @@ export default async function revisions() {
       [muted(`#${revision.number}`), h("span.clip", revision.summary), tag(revision.author), h("span.muted.apart", time(revision.at))],
       async () => {
         const { diff: text } = await api.get(api.path`/revisions/${revision.number}`);
-        return text ? diff(text) : h("p.muted", "No difference shows. Secrets are masked, so one of them may have changed.");
+        if (text) return diff(text);
+        return h("p.muted", revision.number === 1 ? "The gateway started empty." : "No difference shows. Secrets are masked, so one of them may have changed.");
       });
     node.open = revision === all[0];
     return node;

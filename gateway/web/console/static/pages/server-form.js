@@ -2,11 +2,11 @@ import * as api from "../api.js";
 import { field, jsonControl, labelled, revealErrors, Unreadable } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { Editor } from "../editor.js";
-import { count, sentence, words } from "../format.js";
+import { count, sentence } from "../format.js";
 import { parse } from "../json.js";
 import { button, notice } from "../widgets.js";
 
-const STDIO_FIELDS = ["command", "args", "env", "cwd"];
+const STDIO_FIELDS = ["command", "args", "env", "cwd", "max_processes"];
 const NAMED_TOOLS = 8;
 const text = { type: "string" };
 const SPEC = { type: "object", properties: {
@@ -17,8 +17,8 @@ const SPEC = { type: "object", properties: {
   } } },
 } };
 
-export function explainFailure({ reason, detail }) {
-  return notice("bad", h("strong", "The connection failed. "), sentence(detail || words(reason)));
+export function explainFailure({ reason }) {
+  return notice("bad", h("strong", "The connection failed. "), sentence(reason));
 }
 
 /** The sections that servers and APIs share. */

@@ -10,11 +10,9 @@ import {
 
 export default (page) => (page.parts[0] ? showOne(page) : showAll(page));
 
-const why = (status) => status.detail || (status.reason && words(status.reason));
-
 export function stateCell({ status }) {
   return h("div.state", badge(status.state), status.held_tools > 0 && badge("changed", `${status.held_tools} held`),
-    status.state !== "healthy" && why(status) && h("span.muted.clip", { title: why(status) }, why(status)));
+    status.state !== "healthy" && status.reason && h("span.muted.clip", { title: status.reason }, status.reason));
 }
 
 function kindOf(item) {
@@ -60,10 +58,10 @@ async function showOne(page) {
       heading(name, {
         back: ["#/servers", "Servers"],
         beside: badge(status.state),
-        lead: [kindOf({ ...item, kind: isApi && "api" }), item.endpoint ?? item.base_url, item.description, `${status.in_flight} in flight`, status.queued && `${status.queued} queued`].filter(Boolean).join(" · "),
+        lead: [status.state === "healthy" && status.detail || kindOf({ ...item, kind: isApi && "api" }), item.endpoint ?? item.base_url, item.description, `${status.in_flight} in flight`, status.queued && `${status.queued} queued`].filter(Boolean).join(" · "),
         actions: [h("a.button", { href: api.withQuery("#/audit", { server: name }) }, "Calls"), status.state !== "disabled" && button(words(verb), toggle)],
       }),
-      toneOf(status.state) === "bad" && why(status) && notice("bad", sentence(why(status))),
+      toneOf(status.state) === "bad" && status.reason && notice("bad", sentence(status.reason)),
       status.unmatched_tools?.length > 0 && notice("warn", `These overrides match no tool: ${status.unmatched_tools.join(", ")}.`),
       status.held_tools > 0 && tab !== "changes" && notice("warn", `${count(status.held_tools, "tool")} held back by pinning. `, link(`${here}/changes`, "Review")),
       tabs([

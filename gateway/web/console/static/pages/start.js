@@ -6,7 +6,7 @@ import { fill, h } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { count } from "../format.js";
 import { newKey } from "../snippets.js";
-import { badge, heading, link, muted, notice } from "../widgets.js";
+import { badge, heading, link, notice } from "../widgets.js";
 import { explainFailure } from "./server-form.js";
 
 export default async function start(page) {
@@ -45,7 +45,7 @@ export default async function start(page) {
       failed = true;
       fill(verdict, explainFailure(trial));
       submit.textContent = "Add it anyway";
-    }, verdict, h("div.row", submit, muted("Or ", link("#/new/server", "set every field"), ", or ", link("#/new/api", "start from an OpenAPI document"), ".")));
+    }, verdict, h("div.row", submit, h("p.muted", "Or ", link("#/new/server", "set every field"), ", or ", link("#/new/api", "start from an OpenAPI document"), ".")));
     node.addEventListener("input", () => {
       failed = false;
       fill(verdict);

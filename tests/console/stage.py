@@ -1,0 +1,69 @@
+"""A gateway process and its mocks, for a browser to act on.
+
+Playwright does not run under trio, so these live in a thread and the tests are synchronous.
+"""
+
+import contextlib
+import functools
+import queue
+import threading
+
+import httpx
+import trio
+
+from tests.support.gateways import NO_TRUST, GatewayProcess, write_config
+from tests.support.upstream import MockUpstream
+
+
+class Stage:
+    def __init__(self, nursery):
+        self._nursery = nursery
+        self._token = trio.lowlevel.current_trio_token()
+
+    def run(self, function, *arguments):
+        return trio.from_thread.run(function, *arguments, trio_token=self._token)
+
+    def upstream(self, **options):
+        return self.run(MockUpstream(self._nursery, **options).start)
+
+    def gateway(self, folder, config=None):
+        """With no config, it starts as it does for a newcomer."""
+        gateway = GatewayProcess(self._nursery, NO_TRUST)
+        how = ["--config", write_config(folder, config)] if config else ["--listen", "127.0.0.1:0"]
+        self.run(gateway.start, ["serve", *how], folder, None)
+        gateway.admin_token = self.run(gateway.printed, r"Admin token +(\S+)")
+        gateway.admin = httpx.Client(
+            base_url=f"{gateway.url}/console/api",
+            headers={"authorization": f"Bearer {gateway.admin_token}"},
+            verify=NO_TRUST,
+            trust_env=False,
+        )
+        return gateway
+
+    def call(self, gateway, key, tool, arguments):
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+        message["params"] = {"name": tool, "arguments": arguments}
+        headers = {"authorization": f"Bearer {key}", "accept": "application/json"}
+        return self.run(functools.partial(gateway.http.post, "/mcp", json=message, headers=headers)).json()
+
+    def close(self):
+        trio.from_thread.run_sync(self._nursery.cancel_scope.cancel, trio_token=self._token)
+
+
+@contextlib.contextmanager
+def open_stage():
+    opened = queue.Queue()
+
+    async def host():
+        async with trio.open_nursery() as nursery:
+            opened.put(Stage(nursery))
+            await trio.sleep_forever()
+
+    thread = threading.Thread(target=trio.run, args=[host], daemon=True)
+    thread.start()
+    stage = opened.get()
+    try:
+        yield stage
+    finally:
+        stage.close()
+        thread.join()

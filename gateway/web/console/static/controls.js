@@ -221,7 +221,7 @@ export function clearErrors(node) {
 export function placeErrors(parts, error) {
   if (error instanceof Unreadable) return "";
   const entries = Object.entries(error.fields ?? {});
-  const tidy = (message) => message.charAt(0).toUpperCase() + message.slice(1);
+  const tidy = (message) => message.replace(/(^|\. )[a-z]+(?= )/g, (start) => start.replace(/[a-z]/, (letter) => letter.toUpperCase()));
   const stray = entries.filter(([path, message]) => !showAt({ parts: () => parts }, path.replace(/\[(\d+)\]/g, ".$1"), tidy(message)));
   return entries.length ? stray.map((entry) => entry.filter(Boolean).join(": ")).join(" ") : error.message;
 }

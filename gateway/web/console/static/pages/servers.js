@@ -105,7 +105,7 @@ function toolRow(tool) {
 
 function breaker(item, moves) {
   const { failures, cooldown_secs: cooldown } = item.circuit_breaker;
-  const rule = `It opens after ${failures} failures in a row, and tries again after ${cooldown} s.`;
+  const rule = `It opens after ${failures} ${failures === 1 ? "failure" : "failures in a row"}, and tries again after ${cooldown} s.`;
   if (!moves.length) return empty("The breaker has not opened", rule);
   return card(null, h("p.muted", rule), h("ol.timeline", moves.map((move) =>
     h(`li.${toneOf(move.state)}`, h("div.row", h("strong", words(move.state)), muted(moment(move.at))), move.reason && h("p", sentence(move.reason))))));

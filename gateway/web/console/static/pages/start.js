@@ -73,7 +73,7 @@ export default async function start(page) {
   function showKey(key, group) {
     const progress = h("div", notice("info", "Waiting for this key's first tool call…"));
     open(2, `${key.name}, in the group ${group.name}`, newKey(key, group), progress,
-      h("div.row", h("a.button.primary", { href: api.withQuery("#/playground", { key: key.name }) }, "Try it in the playground"), h("a.button", { href: "#/overview" }, "Go to the overview")));
+      h("div.row", h("a.button.primary", { href: api.withQuery("#/playground", { key: key.name }), target: "_blank" }, "Try it in the playground"), h("a.button", { href: "#/overview" }, "Go to the overview")));
     page.live(1500, () => api.items("/calls", { key: key.name, limit: 1 }), ([call]) => {
       if (call) fill(progress, notice("good", "Your client is connected. It called ", h("code", call.tool), " ", badge(call.outcome)));
     });

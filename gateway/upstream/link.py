@@ -65,7 +65,14 @@ class Link:
     async def discover(self) -> None:
         """Agree on the modern revision, or raise Refused."""
         self.revision = revisions.MODERN
-        await self._greet(Outgoing("server/discover"))
+        try:
+            await self._greet(Outgoing("server/discover"))
+        except Refused as refusal:
+            data = refusal.error.get("data")
+            supported = data.get("supported") if isinstance(data, dict) else None
+            if not isinstance(supported, list) or revisions.MODERN not in supported:
+                raise
+            await self._greet(Outgoing("server/discover"))  # it has named a revision that we speak
         versions = self.greeting.get("supportedVersions")
         if not isinstance(versions, list) or revisions.MODERN not in versions:
             raise Refused(f"does not list revision {revisions.MODERN}")

@@ -37,8 +37,8 @@ class McpConnector:
         self._tasks = tasks
         self._on_change = on_change
         self._dialer = Dialer(name, settings, self.endpoint, tasks)
-        # Lists the tools. On a stateful server it is never lent to a call, and only a handshake gives state.
-        terms = Terms(self._declared(inputs.EVERYTHING), prefers_modern=not self._stateful)
+        # Lists the tools. On a stateful server it is never lent to a call.
+        terms = Terms(self._declared(inputs.EVERYTHING), prefers_modern=True)
         self._shared = Session(self._dialer, tasks, on_change, terms)
         self._lister = Lister(name, self._shared)
         self._owned: dict[Owner, Session] = {}
@@ -113,6 +113,7 @@ class McpConnector:
             self._make_room(owner)
             # Without a client session, each request may declare something else.
             declared = self._declared(capabilities if owner.session_id else inputs.EVERYTHING)
+            # Only a handshake gives a session that can hold state, so that comes first.
             terms = Terms(
                 declared, owned=True, one_client=bool(owner.session_id), prefers_modern=owner.direct
             )

@@ -19,7 +19,6 @@ from gateway.upstream.connector import Call, Inconclusive, Owner
 from gateway.upstream.endpoint import Endpoint
 from gateway.upstream.http import Reply, Url
 from gateway.upstream.oauth import TokenRefused
-from gateway.upstream.redaction import Redactor
 
 _MAX_BODY_DEPTH = 100  # a deeper body is given as text, since clients' parsers have limits too
 _DEADLINE_MARGIN_SECS = 0.1
@@ -45,7 +44,6 @@ class RestConnector:
         self.endpoint = Endpoint(base_url, settings)
         configured = _configured_headers(settings)
         self._reserved = {*configured, *(["authorization"] if self.endpoint.url.userinfo else [])}
-        self._redactor = Redactor(configured, self.endpoint.url)
 
     @property
     def detail(self) -> str:
@@ -145,15 +143,15 @@ class RestConnector:
         except (LookupError, ValueError):  # a label that names no character set must not cost the result
             text = response.content.decode("utf-8", "replace")
         if not response.complete:
-            return self._redactor.text(text.removesuffix("\ufffd"), cut=True)
+            return self.endpoint.redactor.text(text.removesuffix("\ufffd"), cut=True)
         try:
             value = jsonrpc.decode(text.encode(), _MAX_BODY_DEPTH)
         except ValueError:
-            return self._redactor.text(text)
+            return self.endpoint.redactor.text(text)
         # Plain text such as the version 1.10 must not become a number.
         if isinstance(value, dict | list) or label.get_content_subtype().endswith("json"):
-            return self._redactor.value(value)
-        return self._redactor.text(text)
+            return self.endpoint.redactor.value(value)
+        return self.endpoint.redactor.text(text)
 
 
 def _configured_headers(settings: Server | Api) -> dict[str, str]:

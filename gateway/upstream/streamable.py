@@ -41,7 +41,7 @@ class StreamableChannel:
                     raise http.broken("gave a session id that is not printable ASCII")
                 self._link["mcp-session-id"] = session
             if reply.media_type != "text/event-stream":
-                return await _read_json(reply, message["id"], limit)
+                return await _read_json(reply, message["id"], limit, listener)
             decoder = Decoder(limit)
             response = await _read_stream(reply, decoder, message["id"], limit, listener)
         resumable = sent.get("mcp-protocol-version") != revisions.MODERN
@@ -100,18 +100,36 @@ def _answers(message: Json, request_id: object) -> bool:
     return message.get("id") == request_id or (message.get("id") is None and "error" in message)
 
 
-async def _read_json(reply: http.Reply, request_id: object, limit: int) -> Json:
-    body = await reply.read(limit)
-    if len(body) > limit:
-        raise channel.too_large(limit)
+async def _read_json(reply: http.Reply, request_id: object, limit: int, listener: Listener) -> Json:
+    body = bytearray()
+    lines_lead = True
+    while piece := await reply.receive():
+        body += piece
+        # Some servers stream under application/json: notifications, one a line, before the reply.
+        while lines_lead and b"\n" in piece and (end := body.find(b"\n")) >= 0:
+            if notice := _notification_in(bytes(body[:end])):
+                del body[: end + 1]
+                await listener(notice)
+            else:
+                lines_lead = False
+        if len(body) > limit:
+            raise channel.too_large(limit)
     if not body.strip():
         raise channel.Unusable(f"answered HTTP {reply.status} with no reply")
     if reply.media_type == "text/html":
         raise channel.Unusable("answered with a web page, so its endpoint is probably wrong")
-    message = channel.parse_message(body)
+    message = channel.parse_message(bytes(body))
     if "method" in message or not _answers(message, request_id):
         raise channel.Unusable("answered with something other than the reply to this request")
     return message
+
+
+def _notification_in(line: bytes) -> Json | None:
+    if b'"method"' in line:
+        with suppress(UpstreamFailure):
+            message = channel.parse_message(line)
+            return None if "id" in message else message
+    return None
 
 
 async def _read_stream(

@@ -80,9 +80,9 @@ async def test_every_handshake_revision_pairs_with_every_other(start_gateway, st
     ("kind", "connection_type", "opening"),
     [
         ("modern-json", "stateless", ["server/discover"]),
-        ("modern-json", "stateful", ["initialize", "server/discover"]),
+        ("modern-json", "stateful", ["server/discover"]),
         ("legacy-json", "stateless", ["server/discover", "initialize", "notifications/initialized"]),
-        ("legacy-json", "stateful", ["initialize", "notifications/initialized"]),
+        ("legacy-json", "stateful", ["server/discover", "initialize", "notifications/initialized"]),
     ],
 )
 async def test_era_is_detected_once(start_gateway, start_upstream, kind, connection_type, opening):

@@ -72,7 +72,6 @@ async def test_one_token_serves_all_and_is_renewed_once(issuer, start_service, s
     assert "hush" not in str(result) + caplog.text
 
 
-@pytest.mark.xfail(strict=True, reason="RestConnector does not use Endpoint.redactor yet")
 async def test_a_token_that_an_api_echoes_is_masked(issuer, start_service, start_gateway):
     service = await start_service("bridge")
     service.script = lambda http: http.respond(403, {"seen": http.headers["authorization"]})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
 from gateway.policy.acl import matches_any
@@ -21,23 +22,12 @@ _KEYWORDS_BY_TYPE = {
 }
 _NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _CONDITIONS = {"not", "if"}
-_SCHEMAS = {
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "then",
-    "else",
-    "items",
-    "prefixItems",
-    "contains",
-    "propertyNames",
-} | {
-    "additionalProperties",
-    "unevaluatedProperties",
-    "unevaluatedItems",
-}
-_KNOWN = {"type", "const", "enum", "$ref", "$comment", "title", "description"}.union(
-    _NAMED_SCHEMAS, _CONDITIONS, _SCHEMAS, *_KEYWORDS_BY_TYPE.values()
+_ABOUT_SAME_VALUE = {"allOf", "anyOf", "oneOf", "then", "else"}
+_SCHEMAS = _ABOUT_SAME_VALUE | {"items", "prefixItems", "contains", "unevaluatedItems", "propertyNames"}
+_SCHEMAS |= {"additionalProperties", "unevaluatedProperties"}
+_INERT = {"$comment", "title", "description", "$defs", "definitions"}
+_KNOWN = {"type", "const", "enum", "$ref"}.union(
+    _INERT, _NAMED_SCHEMAS, _CONDITIONS, _SCHEMAS, *_KEYWORDS_BY_TYPE.values()
 )
 
 
@@ -54,7 +44,34 @@ def schema_problem(schema: Json) -> str | None:
         Validator(schema)
     except ValueError as error:
         return f"is not a usable JSON Schema: {error}"
+    if schema and schema.keys() <= _INERT | {"$schema"}:
+        return "checks nothing, so it would match every call"
+    return _reference_problem(schema)
+
+
+def _reference_problem(schema: Json) -> str | None:
+    """The validator passes any value at a circular reference, and follows one to where nothing was vetted."""
+    targets = {"#": schema}
+    for holder in ("$defs", "definitions"):
+        targets |= {f"#/{holder}/{name}": child for name, child in schema.get(holder, {}).items()}
+    if any(subschema.get("$ref", "#") not in targets for subschema in _subschemas(schema)):
+        return "a $ref in a rule must be # or #/$defs/NAME"
+    try:
+        TopologicalSorter({name: list(_own_references(node)) for name, node in targets.items()}).prepare()
+    except CycleError as error:
+        return f"the $ref to {error.args[1][0]} leads back to itself"
     return None
+
+
+def _own_references(node: Any) -> Iterator[str]:
+    """Those that apply to the very value that `node` does."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _own_references(item)
+    elif isinstance(node, dict):
+        yield from [node["$ref"]] if "$ref" in node else []
+        yield from _own_references([node.get(keyword) for keyword in _ABOUT_SAME_VALUE | _CONDITIONS])
+        yield from _own_references(list(node.get("dependentSchemas", {}).values()))
 
 
 def _subschemas(node: Any) -> Iterator[Json]:

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,6 +29,10 @@ def canonical(tool: Tool) -> str:
     return json.dumps(pinned, sort_keys=True, separators=(",", ":"))
 
 
+def as_accepted(tools: list[Tool], accepted: Mapping[str, str]) -> list[Tool]:
+    return [tool for tool in tools if accepted.get(tool.name) == canonical(tool)]
+
+
 @dataclass
 class _Listing:
     source: list[Tool]
@@ -43,6 +47,9 @@ class Pins:
         self._database = database
         self._accepted = database.query(pins.accepted)
         self._listings: dict[str, _Listing] = {}
+        # Servers with changes on record, which must go once the server is no longer pinned.
+        self._recorded = {row[0] for row in database.query(pins.held)}
+        self._unpinned: set[str] = set()
         self._counter = -1
         self._syncing = trio.Lock()
         self._wait = trio.CancelScope()
@@ -52,10 +59,11 @@ class Pins:
         listing = self._listings.get(server)
         if listing is None or listing.source is not tools:
             listing = self._listings[server] = _Listing(tools, {tool.name: canonical(tool) for tool in tools})
+            self._unpinned.discard(server)
             self._wait.cancel()
         if listing.admitted is None:
             accepted = self._accepted.setdefault(server, listing.texts)
-            listing.admitted = [tool for tool in tools if accepted.get(tool.name) == listing.texts[tool.name]]
+            listing.admitted = as_accepted(tools, accepted)
             if held := len(tools) - len(listing.admitted):
                 log.warning("server %s: %d new or changed tools are held back; see `pins list`", server, held)
         return listing.admitted
@@ -63,6 +71,8 @@ class Pins:
     def forget(self, server: str) -> None:
         """It is no longer pinned. What was accepted stays, in case it is pinned again."""
         self._listings.pop(server, None)
+        if server in self._recorded:
+            self._unpinned.add(server)
 
     def held_count(self, server: str) -> int:
         listing = self._listings.get(server)
@@ -71,8 +81,13 @@ class Pins:
     async def sync(self) -> None:
         """Record what was seen, and take up what was accepted elsewhere."""
         async with self._syncing:
+            for server in list(self._unpinned):
+                await self._database.write(pins.drop_offers, server)
+                self._unpinned.discard(server)
+                self._recorded.discard(server)
             for server, listing in list(self._listings.items()):
                 if not listing.recorded:
+                    self._recorded.add(server)
                     first_seen = self._accepted.get(server, listing.texts)
                     await self._database.write(pins.note_listing, server, first_seen, listing.texts)
                     listing.recorded = True
@@ -92,7 +107,7 @@ class Pins:
                 with trio.move_on_after(_POLL_SECS) as self._wait:
                     await trio.sleep_forever()
                 with suppress(StateError):
-                    if self._listings:
+                    if self._listings or self._unpinned:
                         await self.sync()
         finally:
             with trio.CancelScope(shield=True), suppress(StateError):

@@ -28,8 +28,7 @@ def note_listing(
                 "INSERT INTO pins (server, tool, accepted) VALUES (?, ?, ?)", (server, tool, definition)
             )
         meta.note_change(db)
-    db.execute("DELETE FROM pins WHERE server = ? AND accepted IS NULL", (server,))
-    db.execute("UPDATE pins SET offered = NULL WHERE server = ?", (server,))
+    drop_offers(db, server)
     pinned = {
         row[0]: row[1] for row in db.execute("SELECT tool, accepted FROM pins WHERE server = ?", (server,))
     }
@@ -40,6 +39,11 @@ def note_listing(
                 " ON CONFLICT (server, tool) DO UPDATE SET offered = excluded.offered",
                 (server, tool, definition),
             )
+
+
+def drop_offers(db: Connection, server: str) -> None:
+    db.execute("DELETE FROM pins WHERE server = ? AND accepted IS NULL", (server,))
+    db.execute("UPDATE pins SET offered = NULL WHERE server = ?", (server,))
 
 
 def held(db: Connection) -> list[tuple[str, str, str | None, str]]:

@@ -1,0 +1,50 @@
+import json
+import os
+from typing import Any
+
+import click
+
+from gateway.cli.options import ConfigFile, config_option, json_option
+from gateway.logs import printable
+
+
+def _arguments(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    from gateway.protocol import jsonrpc
+
+    if text is None:
+        return None
+    try:
+        arguments = jsonrpc.decode(os.fsencode(text))
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise click.BadParameter("""it must be a JSON object, such as '{"repo": "acme/site"}'""")
+    return arguments
+
+
+@click.command()
+@click.argument("key")
+@click.argument("tool")
+@click.option("--arguments", metavar="JSON", callback=_arguments, help="Judge a call with these arguments.")
+@config_option
+@json_option
+def explain(key: str, tool: str, arguments: Any, config_file: ConfigFile, as_json: bool) -> None:
+    """Say whether the key named KEY may call TOOL, and what decides it."""
+    from gateway import logs
+    from gateway.config.sketch import Sketch, load_sketch
+    from gateway.service.explain_offline import Offline
+
+    logs.configure(level="warning")
+    if config_file.absent_by_default:
+        sketch = Sketch(config_file.load(), set())
+    else:
+        sketch = load_sketch(config_file.path, os.environ, also=("state", "console_variables"))
+    answer = Offline(sketch, os.environ).explain(key, tool, arguments)
+    if as_json:
+        click.echo(json.dumps(answer.as_json(), indent=2))
+        return
+    word = {"allow": "allowed", "approve": "allowed with approval", "deny": "denied"}[answer.verdict]
+    click.echo(printable(f"{word}: {answer.sentence}"))
+    for part in ("field", "pattern", "approver"):
+        if value := getattr(answer, part):
+            click.echo(printable(f"  {part}: {value}"))

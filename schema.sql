@@ -13,12 +13,24 @@ CREATE TABLE changes (
 );
 INSERT INTO changes (counter) VALUES (0);
 
--- Each accepted config, with ${VAR} references unexpanded.
+-- Each accepted config, the file's part and the console's, with ${VAR} references unexpanded.
 CREATE TABLE config_revisions (
-    number BIGINT PRIMARY KEY,
-    at     DOUBLE PRECISION NOT NULL,
-    author TEXT NOT NULL,
-    sealed TEXT NOT NULL
+    number  BIGINT PRIMARY KEY,
+    at      DOUBLE PRECISION NOT NULL,
+    author  TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    sealed  TEXT NOT NULL
+);
+
+-- OpenAPI documents uploaded through the console.
+CREATE TABLE documents (
+    reference TEXT PRIMARY KEY,
+    at        DOUBLE PRECISION NOT NULL,
+    sealed    TEXT NOT NULL
+);
+
+CREATE TABLE paused_upstreams (
+    name TEXT PRIMARY KEY
 );
 
 -- A key is known by its SHA-256. Rows whose source is 'file' mirror the config last served.
@@ -30,6 +42,11 @@ CREATE TABLE access_keys (
     enabled    INTEGER NOT NULL,
     created_at DOUBLE PRECISION NOT NULL,
     expires_at DOUBLE PRECISION
+);
+
+CREATE TABLE key_uses (
+    digest TEXT PRIMARY KEY,
+    at     DOUBLE PRECISION NOT NULL
 );
 
 -- Kept apart from the keys, so that no edit or rename brings a revoked secret back.
@@ -83,6 +100,18 @@ CREATE TABLE calls (
     sealed        TEXT
 );
 CREATE INDEX calls_by_time ON calls (at);
+
+-- Sums of the audit log over spans of "step" seconds. gateway/store/traffic.py explains "server" and "band".
+CREATE TABLE traffic (
+    step     INTEGER NOT NULL,
+    at       BIGINT NOT NULL,
+    server   TEXT NOT NULL,
+    band     INTEGER NOT NULL,
+    calls    BIGINT NOT NULL,
+    errors   BIGINT NOT NULL,
+    total_ms DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (step, at, server, band)
+);
 
 CREATE TABLE breaker_history (
     id     INTEGER PRIMARY KEY,

@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from gateway import __version__
+from gateway.cli.admin_token import admin_token
 from gateway.cli.approvals import approvals
 from gateway.cli.backup import backup
 from gateway.cli.check import check
 from gateway.cli.demo import demo
+from gateway.cli.import_servers import import_servers
 from gateway.cli.init import init
 from gateway.cli.keys import keys
 from gateway.cli.openapi import openapi
@@ -48,7 +50,7 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[serve, demo, init, check, keys, approvals, openapi, backup],
+    commands=[serve, demo, init, check, keys, admin_token, approvals, openapi, import_servers, backup],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="trio-mcp-gateway %(version)s")

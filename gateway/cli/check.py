@@ -1,14 +1,16 @@
 import os
 import sys
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
-from gateway.cli.options import ConfigFile, config_option
+from gateway.cli.options import ConfigFile, config_option, console_groups
 from gateway.errors import ConfigError
 from gateway.logs import printable
 
 if TYPE_CHECKING:
+    from gateway.config.load import LoadedConfig
     from gateway.config.model import Config
     from gateway.tools.rest_tools import RestApi
 
@@ -21,11 +23,12 @@ _COUNTED = ("servers", "apis", "key_groups", "access_keys")
 def check(config_file: ConfigFile, connect: bool) -> None:
     """Validate the config, and report every problem in it."""
     from gateway.config.load import load_config
-    from gateway.tools.rest_tools import compile_rest
 
-    loaded = load_config(config_file.path, os.environ)
-    config, rest = loaded.config, compile_rest(loaded)
-    _check_surroundings(config)
+    config, rest = _with_state(load_config(config_file.path, os.environ, console_groups))
+    if config.tls:
+        from gateway.web.server import tls_context
+
+        tls_context(config.tls)
     counts = ", ".join(f"{part}: {len(getattr(config, part))}" for part in _COUNTED)
     click.echo(f"{config_file.path} is valid ({counts})")
     if connect:
@@ -35,20 +38,35 @@ def check(config_file: ConfigFile, connect: bool) -> None:
             sys.exit(1)
 
 
-def _check_surroundings(config: "Config") -> None:
-    """What would stop `serve` although the file itself is right."""
-    if config.tls:
-        from gateway.web.server import tls_context
+def _with_state(loaded: "LoadedConfig") -> "tuple[Config, dict[str, RestApi]]":
+    """The config as `serve` would run it. Raises what would stop that although the file itself is right."""
+    from gateway.tools.rest_tools import compile_rest
 
-        tls_context(config.tls)
-    if config.state.exists():
-        from gateway.service.keyring import keys_of_file
-        from gateway.store import keys
-        from gateway.store.db import Database
+    config, state = loaded.config, loaded.config.state
+    if not state.exists():
+        return config, compile_rest(loaded)
 
-        with Database(config.state) as database:
-            if problems := database.query(keys.conflicts, keys_of_file(config), config.key_groups):
-                raise ConfigError(problems)
+    from gateway.service.admin.assembly import Assembler, stored_console
+    from gateway.service.keyring import keys_of_file
+    from gateway.store import console, keys, sealing
+    from gateway.store.db import Database
+
+    with Database(state) as database:
+        if database.query(console.names):  # only then is the master key needed
+            sealer = database.transact(sealing.open_sealer, state, os.environ)
+            assembler = Assembler(os.environ, database, sealer)
+            with closing(assembler.uploads):
+                whole = assembler.assemble(loaded, database.query(stored_console, sealer))
+            config, rest = whole.config, whole.rest
+            for (section, name), built in whole.console.items():
+                if built.problems:
+                    text = f"warning: the console's {section}.{name} would not be served: {built.trouble}"
+                    click.echo(printable(text), err=True)
+        else:
+            rest = compile_rest(loaded)
+        if problems := database.query(keys.conflicts, keys_of_file(config), config.key_groups):
+            raise ConfigError(problems)
+    return config, rest
 
 
 async def _connect(config: "Config", rest: "dict[str, RestApi]") -> bool:

@@ -57,6 +57,7 @@ def _show_admin_token(token: str | None) -> None:
 
 def _introduce(running: runtime.Running) -> None:
     fact("MCP endpoint", f"{running.url}/mcp")
+    fact("Console", f"{running.url}/console")
     _show_admin_token(running.new_admin_token)
     for name, server in running.core.config.upstreams.items():
         if not server.enabled:

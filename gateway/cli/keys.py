@@ -3,7 +3,7 @@ import time
 import click
 
 from gateway.cli import output
-from gateway.cli.options import ConfigFile, config_option, json_option
+from gateway.cli.options import ConfigFile, config_option, console_groups, json_option
 from gateway.errors import OperatorError, UsageError
 from gateway.timestamps import iso
 
@@ -28,8 +28,8 @@ def create(name: str, group: str, config_file: ConfigFile) -> None:
         raise UsageError(
             "a key's name has 1 to 128 printable characters, no slash and no space at either end"
         )
-    if group not in outline.groups:
-        known = ", ".join(sorted(outline.groups)) or f"none yet; add key_groups to {config_file.path}"
+    if group not in (groups := {*outline.groups, *console_groups(outline.state)}):
+        known = ", ".join(sorted(groups)) or f"none yet; add one in the console or to {config_file.path}"
         raise UsageError(f"there is no key group {group!r} (groups: {known})")
     if name in outline.keys:
         raise OperatorError(f"{config_file.path} already has a key named {name!r}")

@@ -31,7 +31,7 @@ class ConfigFile:
         return (
             load.empty_config(self.path.parent, os.environ)
             if self.absent_by_default
-            else load.load_config(self.path, os.environ)
+            else load.load_config(self.path, os.environ, console_groups)
         )
 
     def outline(self) -> "Outline":
@@ -40,7 +40,17 @@ class ConfigFile:
 
         if self.absent_by_default:
             return load.Outline(load.empty_config(self.path.parent).config.state, frozenset(), {})
-        return load.load_outline(self.path, os.environ)
+        return load.load_outline(self.path, os.environ, console_groups)
+
+
+def console_groups(state: Path) -> list[str]:
+    from gateway.store import console
+    from gateway.store.db import Database
+
+    if not state.exists():
+        return []
+    with Database(state) as database:
+        return database.query(console.names).get("key_groups", [])
 
 
 def _config_file(_context: click.Context, _option: click.Parameter, value: str | None) -> ConfigFile:

@@ -1,7 +1,7 @@
 """From a config file to a `Config`, or to every problem in it at once."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +24,12 @@ _REFERENCE = re.compile(r"(?P<literal>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-
 _UNKNOWN = object()  # stands for a value that could not be expanded; no field accepts it
 
 Locate = Callable[[Location, str, str], Problem]
+# Given the state's path, the key groups that were made in the console. A file's keys may use them.
+ConsoleGroups = Callable[[Path], Collection[str]]
+
+
+def _no_groups(state: Path) -> Collection[str]:
+    return ()
 
 
 def _without_line(location: Location, message: str, fix: str) -> Problem:
@@ -39,6 +45,13 @@ class LoadedConfig:
     files: tuple[Path, ...]
     # Gives a problem found later the file and line of its field.
     locate: Locate = field(default=_without_line, repr=False, compare=False)
+    policy: "LoadedConfig | None" = None
+
+    def written(self, section: str, name: str) -> tuple[dict[str, Any], Path | None] | None:
+        """An object as it was written, and the file that holds it."""
+        if name in self.document.get(section, {}):
+            return self.document[section][name], self.path
+        return self.policy.written(section, name) if self.policy else None
 
     @property
     def watched_path(self) -> Path:
@@ -61,15 +74,19 @@ class Outline:
     state: Path
     groups: frozenset[str]
     keys: dict[str, OutlinedKey]
+    sets_admin_token: bool = False
 
 
-def load_config(path: Path, environ: Mapping[str, str]) -> LoadedConfig:
+def load_config(
+    path: Path, environ: Mapping[str, str], console_groups: ConsoleGroups = _no_groups
+) -> LoadedConfig:
     """Raises ConfigError with every problem in the file, and in the policy file that it names."""
     source, document = _read(path)
     path = path.absolute()
     problems = source.duplicates()
+    widened = _with_console_groups(document, path.parent, environ, console_groups)
     try:
-        config, files = build_config(document, path.parent, environ, source.problem)
+        config, files = build_config(widened, path.parent, environ, source.problem)
     except ConfigError as error:
         problems += error.problems
     problems = list(_refusal(problems).problems)
@@ -79,7 +96,26 @@ def load_config(path: Path, environ: Mapping[str, str]) -> LoadedConfig:
         problems += error.problems
     if problems:
         raise ConfigError(problems)
+    own_groups = {name: config.key_groups[name] for name in document.get("key_groups", {})}
+    config = config.model_copy(update={"key_groups": own_groups})
     return _merged(LoadedConfig(config, path, document, (path, *files), source.problem), policy)
+
+
+def _with_console_groups(
+    document: dict[str, Any], folder: Path, environ: Mapping[str, str], console_groups: ConsoleGroups
+) -> dict[str, Any]:
+    """With an empty stand-in for each console group. The state is asked only if one may be needed."""
+    groups, keys = document.get("key_groups", {}), document.get("access_keys", {})
+    if not (isinstance(groups, dict) and isinstance(keys, dict)):
+        return document
+    used = (str(key.get("group")) for key in keys.values() if isinstance(key, dict))
+    if "jwt" not in document and all(group in groups for group in used):
+        return document
+    try:
+        state = build_config({k: v for k, v in document.items() if k == "state"}, folder, environ)[0].state
+    except ConfigError:
+        return document  # reported with the rest
+    return document | {"key_groups": {name: {} for name in console_groups(state)} | groups}
 
 
 def empty_config(folder: Path, environ: Mapping[str, str] | None = None) -> LoadedConfig:
@@ -127,14 +163,20 @@ def _merged(main: LoadedConfig, policy: LoadedConfig | None) -> LoadedConfig:
         return (policy if in_policy else main).locate(location, message, fix)
 
     config = main.config.model_copy(update={"apis": main.config.apis | policy.config.apis})
-    return replace(main, config=config, files=tuple(dict.fromkeys(main.files + policy.files)), locate=locate)
+    files = tuple(dict.fromkeys(main.files + policy.files))
+    return replace(main, config=config, files=files, locate=locate, policy=policy)
 
 
 def build_config(
-    document: Mapping[str, Any], folder: Path, environ: Mapping[str, str], locate: Locate = _without_line
+    document: Mapping[str, Any],
+    folder: Path,
+    environ: Mapping[str, str],
+    locate: Locate = _without_line,
+    *,
+    files_must_exist: bool = True,
 ) -> tuple[Config, tuple[Path, ...]]:
     """Expands and validates a plain document. Gives the config and the files it names, or ConfigError."""
-    surroundings = Surroundings(folder)
+    surroundings = Surroundings(folder, files_must_exist)
     expanded, unset, malformed = _expand(document, environ)
     config, faults = _validate(expanded, surroundings)
     if config is None:
@@ -142,10 +184,13 @@ def build_config(
     return config, tuple(dict.fromkeys(surroundings.files))
 
 
-def load_outline(path: Path, environ: Mapping[str, str]) -> Outline:
+def load_outline(
+    path: Path, environ: Mapping[str, str], console_groups: ConsoleGroups = _no_groups
+) -> Outline:
     """As strict as `load_config`, except that only `state` needs its variables, and no named file is read."""
     source, document = _read(path)
     surroundings = Surroundings(path.absolute().parent, files_must_exist=False)
+    document = _with_console_groups(document, surroundings.folder, environ, console_groups)
     expanded, unset, faults = _expand(document, environ)
     faults += [fault for fault in unset if fault.location == ("state",)]
     faults += _validate(expanded, surroundings)[1]
@@ -159,7 +204,12 @@ def load_outline(path: Path, environ: Mapping[str, str]) -> Outline:
             name: _outline_key(_known(key), document["access_keys"][name]["group"])
             for name, key in _known(expanded.get("access_keys", {})).items()
         },
+        sets_admin_token=document.get("admin_token") is not None,
     )
+
+
+def variables_in(text: str) -> list[str]:
+    return [match["name"] for match in _REFERENCE.finditer(text) if match["name"]]
 
 
 def _known(mapping: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import AliasChoices, BaseModel, SecretStr
 
 from gateway.config.model import Config
+from gateway.config.values import check_endpoint
 from gateway.config.yaml_reader import Location
 
 
@@ -57,6 +58,17 @@ def is_optional(location: Location) -> bool:
     section = type_at(location[:-1])
     name = field_name(section, location[-1])
     return name in fields_of(section) and section.model_fields[name].default is None
+
+
+def is_url(location: Location) -> bool:
+    """Whether this field is an address, rather than a secret that may look like one."""
+    section = type_at(location[:-1])
+    field = getattr(section, "model_fields", {}).get(field_name(section, location[-1]))
+    return field is not None and any(map(_checks_url, (field.annotation, *field.metadata)))
+
+
+def _checks_url(part: Any) -> bool:
+    return getattr(part, "func", None) is check_endpoint or any(map(_checks_url, get_args(part)))
 
 
 def map_leaves(

@@ -56,18 +56,27 @@ def settle_admin_token(db: Connection, config: Config) -> tuple[str, str | None]
         return digest_of(config.admin_token.get_secret_value()), None
     if digest := meta.get(db, "admin_token_digest"):
         return digest, None
+    token = make_admin_token(db)
+    return digest_of(token), token
+
+
+def make_admin_token(db: Connection) -> str:
     token = "mga_" + secrets.token_urlsafe(32)
     meta.put(db, "admin_token_digest", digest_of(token))
-    return digest_of(token), token
+    meta.note_change(db)
+    return token
 
 
 class Keyring:
     def __init__(self) -> None:
         self.admin_digest = ""
+        self.loads = 0
+        self.last_uses: dict[str, float] = {}  # since this process started
         self._callers: dict[str, Caller] = {}
         self._reloaded = trio.Event()
 
     def load(self, keys: Iterable[StoredKey]) -> None:
+        self.loads += 1
         self._callers = {
             key.digest: Caller(key.digest, key.name, key.group, key.expires_at)
             for key in keys
@@ -82,7 +91,9 @@ class Keyring:
                 await self._reloaded.wait()
 
     def authenticate(self, token: str) -> Caller | None:
-        return self.current(digest_of(token))
+        if caller := self.current(digest_of(token)):
+            self.last_uses[caller.id] = time.time()
+        return caller
 
     def current(self, caller_id: str) -> Caller | None:
         """The caller as it stands now; None once its key is revoked, disabled, expired or gone."""

@@ -12,13 +12,16 @@ import trio
 
 from gateway.config.load import LoadedConfig, empty_config, load_config
 from gateway.config.model import Config
-from gateway.errors import ConfigError, OperatorError
+from gateway.errors import ConfigError, OperatorError, StateError
+from gateway.protocol.jsonrpc import Json
 from gateway.service import keyring
+from gateway.service.admin import changes
+from gateway.service.admin.assembly import Assembler, Place, Whole, stored_console
 from gateway.service.metrics import Metrics
-from gateway.store import keys, revisions
+from gateway.store import console, keys, revisions
 from gateway.store.db import Connection, Database
 from gateway.store.sealing import Sealer
-from gateway.tools.rest_tools import RestApi, compile_rest
+from gateway.tools.rest_tools import RestApi
 from gateway.upstream.tasks import Backoff
 
 log = logging.getLogger("gateway")
@@ -30,12 +33,20 @@ _POLL_SECS = 0.25
 class Accepted:
     """A config that has passed every check and is in the state."""
 
-    config: Config
-    rest: Mapping[str, RestApi]
+    whole: Whole
     revision: int
     keys: list[keys.StoredKey]
+    paused: frozenset[str]
     admin_digest: str
     new_admin_token: str | None
+
+    @property
+    def config(self) -> Config:
+        return self.whole.config
+
+    @property
+    def rest(self) -> Mapping[str, RestApi]:
+        return self.whole.rest
 
 
 class Configurator:
@@ -52,35 +63,38 @@ class Configurator:
         self.failure: str | None = None
         self.restart_needed: list[str] = []
         self.on_change: Callable[[Accepted], None] = lambda _: None
-        self._loaded = loaded
+        self.sealer = sealer
+        self.assembler = Assembler(environ, database, sealer)
         self._started_with = loaded.config
         self._environ = environ
         self._database = database
-        self._sealer = sealer
         self._metrics = metrics
         self._vet = vet
-        self._watched = tuple({loaded.watched_path, *loaded.files})
-        self._attempted = _signature(self._watched)
-        self._changing = trio.Lock()
+        before = _signature({loaded.watched_path, *loaded.files})
+        self.changing = trio.Lock()
         self._closed = False
-        self.current = database.transact(self._commit, loaded, compile_rest(loaded))
+        whole = self.assembler.assemble(loaded, database.query(stored_console, sealer))
+        self.current = database.transact(self._commit, whole, "file")
+        self._watched = whole.files
+        self._attempted = _signature(self._watched) | before
+        _report_set_aside(whole, None)
 
     async def reload(self) -> None:
         """A refused file leaves the last good config in force, and `failure` says why."""
-        async with self._changing:
+        async with self.changing:
             if self._closed:
                 return
             before = _signature(self._watched)
             try:
-                loaded, rest = await trio.to_thread.run_sync(self._read)
-                accepted = await self._database.write(self._commit, loaded, rest)
+                whole = await trio.to_thread.run_sync(self._read)
+                accepted = await self._database.write(self._commit, whole, "file")
             except OperatorError as error:
                 self._refuse(error)
             except Exception:
                 log.exception("reloading the config broke")
                 self._refuse(OperatorError("the gateway's log has the cause"))
             else:
-                self._adopt(loaded, accepted)
+                self._adopt(accepted)
             self._attempted = {
                 **_signature(self._watched),
                 **{p: s for p, s in before.items() if p in self._watched},
@@ -88,29 +102,60 @@ class Configurator:
 
     async def close(self) -> None:
         """Let a change in progress end, and take no more."""
-        async with self._changing:
+        async with self.changing:
             self._closed = True
+            self.assembler.uploads.close()
 
-    def _read(self) -> tuple[LoadedConfig, dict[str, RestApi]]:
-        path = self._loaded.watched_path
-        if self._loaded.path is None and not os.path.lexists(path):
+    async def edit(self, place: Place, revise: Callable[[], Json | None]) -> None:
+        """Put or, for None, delete one console object. `revise` runs while nothing else can change.
+
+        The file is not read: the change joins its last good version.
+        """
+        async with self.changing:
+            if self._closed:
+                raise StateError("the gateway is stopping")
+            written, old = revise(), self.current.whole
+            whole = await trio.to_thread.run_sync(self.assembler.with_object, old, place, written)
+            comes_or_goes = place[0] != "key_groups" and (written is None or place not in old.console)
+
+            def commit(db: Connection) -> Accepted:
+                if comes_or_goes:
+                    console.set_paused(db, place[1], False)
+                return self._commit(db, whole, "console")
+
+            self._switch_to(await self._database.write(commit))
+            self._watched = tuple({*self._watched, *whole.files})
+            self._attempted = _signature(self._watched) | self._attempted
+            log.info("config changed in the console: revision %d", self.current.revision)
+
+    def _read(self) -> Whole:
+        old = self.current.whole
+        path = old.file.watched_path
+        if old.file.path is None and not os.path.lexists(path):
             loaded = empty_config(path.parent, self._environ)
         else:
-            loaded = load_config(path, self._environ)
+            loaded = load_config(path, self._environ, lambda _: old.console_document.get("key_groups", ()))
         self._vet(loaded.config)
-        return loaded, compile_rest(loaded)
+        return self.assembler.assemble(loaded, old.console_document, old)
 
-    def _commit(self, db: Connection, loaded: LoadedConfig, rest: Mapping[str, RestApi]) -> Accepted:
-        config = loaded.config
+    def _commit(self, db: Connection, whole: Whole, author: str) -> Accepted:
+        config, content = whole.config, whole.content
         keys.mirror_file(db, keyring.keys_of_file(config), config.key_groups)
-        revision = revisions.record(db, self._sealer, {"file": loaded.document}, "file", time.time())
-        return Accepted(config, rest, revision, keys.all_keys(db), *keyring.settle_admin_token(db, config))
+        console.note_names(db, whole.console_document)
+        summary = changes.summary(revisions.latest(db, self.sealer)[1], content)
+        revision = revisions.record(db, self.sealer, content, author, time.time(), summary)
+        admin = keyring.settle_admin_token(db, config)
+        return Accepted(whole, revision, keys.all_keys(db), console.paused(db), *admin)
 
-    def _adopt(self, loaded: LoadedConfig, accepted: Accepted) -> None:
-        self._loaded, self.current, self.failure = loaded, accepted, None
-        self._watched = tuple({loaded.watched_path, *loaded.files})
-        self._metrics.reloads["ok"] += 1
+    def _switch_to(self, accepted: Accepted) -> None:
+        old, self.current = self.current, accepted
         self.on_change(accepted)
+        _report_set_aside(accepted.whole, old.whole)
+
+    def _adopt(self, accepted: Accepted) -> None:
+        self.failure, self._watched = None, accepted.whole.files
+        self._metrics.reloads["ok"] += 1
+        self._switch_to(accepted)
         log.info("config reloaded: revision %d", accepted.revision)
         old, new = self._started_with, accepted.config
         changed = {"listen": old.listen != new.listen, "state": old.state != new.state}
@@ -122,7 +167,7 @@ class Configurator:
     def _refuse(self, error: OperatorError) -> None:
         if isinstance(error, ConfigError):
             blamed = {Path(problem.file) for problem in error.problems if problem.file}
-            self._watched = tuple({self._loaded.watched_path, *self._loaded.files, *blamed})
+            self._watched = tuple({*self.current.whole.files, *blamed})
         if str(error) != self.failure:
             self._metrics.reloads["failed"] += 1
             log.error("config not reloaded; revision %d stays in force", self.current.revision)
@@ -144,6 +189,13 @@ class Configurator:
                 await self.reload()
                 retry_at = trio.current_time() + backoff.next_delay()
             previous = seen
+
+
+def _report_set_aside(whole: Whole, old: Whole | None) -> None:
+    for place, built in whole.console.items():
+        if built.problems and not (old and place in old.console and old.console[place].problems):
+            effect = "keeps its last good tools" if built.settings else "is not served"
+            log.warning("%s.%s %s until it is put right in the console: %s", *place, effect, built.trouble)
 
 
 def _signature(paths: Iterable[Path]) -> dict[Path, object]:

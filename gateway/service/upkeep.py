@@ -1,18 +1,22 @@
 """Follows changes that other processes make to the state, and ends what has lost its right to exist."""
 
 import logging
-from typing import NoReturn
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
 import trio
 
 from gateway.errors import StateError
 from gateway.service.core import Core
-from gateway.store import keys, meta
+from gateway.store import console, keys, meta
 from gateway.store.approvals import Approval
+from gateway.store.db import Connection
 
 log = logging.getLogger("gateway")
 
 _POLL_SECS = 0.5
+_RECORD_USES_SECS = 30
 
 
 def objection(core: Core, approval: Approval) -> str | None:
@@ -31,24 +35,85 @@ def objection(core: Core, approval: Approval) -> str | None:
     return None if approval.binding.startswith(digest) else "the tool has changed"
 
 
-async def follow_state(core: Core) -> NoReturn:
+class _Standing(NamedTuple):
+    """What can change without a new revision."""
+
+    keys: list[keys.StoredKey]
+    paused: frozenset[str]
+    admin_digest: str | None
+
+
+def _read_standing(db: Connection) -> _Standing:
+    return _Standing(keys.all_keys(db), console.paused(db), meta.get(db, "admin_token_digest"))
+
+
+def _adopt(core: Core, standing: _Standing) -> None:
+    core.keyring.load(standing.keys)
+    core.fleet.set_paused(standing.paused)
+    if standing.admin_digest and core.config.admin_token is None:
+        core.keyring.admin_digest = standing.admin_digest
+
+
+async def amend(core: Core, operation: Callable[[Connection], object]) -> None:
+    """Change keys or pauses. The change is in force on return."""
+
+    def change(db: Connection) -> _Standing:
+        operation(db)
+        return _read_standing(db)
+
+    _adopt(core, await core.database.write(change))
+    _end_orphans(core)
+    core.ledger.nudge()
+
+
+def _end_orphans(core: Core) -> None:
+    core.sessions.sweep(core.keyring.current)
+    core.fleet.release(lambda owner: core.keyring.current(owner.key_id) is None)
+
+
+async def follow_state(core: Core) -> None:
+    core.fleet.set_paused(core.configurator.current.paused)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_record_key_uses, core)
+        await _follow(core)
+
+
+async def _follow(core: Core) -> NoReturn:
     """While the state cannot be read, the keys last seen stay in force."""
     seen, failing, database = -1, False, core.database
     while True:
         await trio.sleep(_POLL_SECS)
         try:
             if (counter := await database.read(meta.change_counter)) != seen:
-                config = core.config
-                stored = await database.read(keys.all_keys)
-                if core.config is config:  # else a reload has brought newer keys meanwhile
-                    core.keyring.load(stored)
+                loads = core.keyring.loads
+                standing = await database.read(_read_standing)
+                if core.keyring.loads == loads:  # else something newer has come meanwhile
+                    _adopt(core, standing)
                     seen = counter
             failing = False
         except StateError as error:
             if not failing:
                 log.error("%s", error)
             failing = True
-        core.sessions.sweep(core.keyring.current)
-        core.fleet.release(lambda owner: core.keyring.current(owner.key_id) is None)
+        _end_orphans(core)
         for throttle in core.fleet.throttles.values():
             throttle.tidy()
+
+
+async def _record_key_uses(core: Core) -> NoReturn:
+    """Requests only note the time in memory. What cannot be written waits for the next round."""
+    recorded: dict[str, float] = {}
+
+    async def record() -> None:
+        if news := dict(core.keyring.last_uses.items() - recorded.items()):
+            with suppress(StateError):
+                await core.database.write(keys.note_uses, news)
+                recorded.update(news)
+
+    try:
+        while True:
+            await trio.sleep(_RECORD_USES_SECS)
+            await record()
+    finally:
+        with trio.CancelScope(shield=True):
+            await record()

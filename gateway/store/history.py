@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from gateway.store import traffic
 from gateway.store.db import Connection
 
 # Older SQLite takes 999 values in a statement.
@@ -45,16 +46,21 @@ class BreakerRecord(NamedTuple):
 def append(db: Connection, calls: Sequence[CallRecord], breakers: Sequence[BreakerRecord]) -> None:
     _insert(db, "calls", CallRecord._fields, calls)
     _insert(db, "breaker_history", BreakerRecord._fields, breakers)
+    sums = traffic.sums_of((call.at, call.server, call.outcome, call.duration_ms) for call in calls)
+    _insert(db, "traffic", traffic.COLUMNS, sums, traffic.ADD_UP)
 
 
-def _insert(db: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def _insert(
+    db: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], ending: str = ""
+) -> None:
     """Many rows to a statement, since each statement must win the interpreter's lock back from calls."""
     row = f"({', '.join('?' * len(columns))})"
     for start in range(0, len(rows), _ROWS_PER_INSERT):
         batch = rows[start : start + _ROWS_PER_INSERT]
         values = ", ".join([row] * len(batch))
         db.execute(
-            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}", tuple(chain.from_iterable(batch))
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {ending}",
+            tuple(chain.from_iterable(batch)),
         )
 
 
@@ -79,6 +85,7 @@ def prune(db: Connection, before: float) -> bool:
         == _ROWS_PER_PRUNE
     ):
         return True
+    traffic.prune(db)
     db.execute("DELETE FROM breaker_history WHERE at < ?", (before,))
     db.execute(
         "DELETE FROM approvals WHERE changed_at < ? AND untold = 0"

@@ -1,10 +1,10 @@
 """Access keys. The state holds only their digests."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gateway.errors import ConfigError, OperatorError, Problem
+from gateway.errors import ConfigError, Conflict, Problem
 from gateway.store import approvals, meta
 from gateway.store.db import Connection
 
@@ -43,9 +43,30 @@ def revoked_digests(db: Connection) -> set[str]:
 def create(db: Connection, key: StoredKey) -> None:
     """A revoked key's name may be used again; a live key is never replaced."""
     if any(old.name == key.name and old.source == "console" and not old.revoked for old in all_keys(db)):
-        raise OperatorError(f"a key named {key.name!r} exists; revoke it first, or choose another name")
+        raise Conflict(f"a key named {key.name!r} exists; revoke it first, or choose another name")
     _put(db, key)
     meta.note_change(db)
+
+
+def update(db: Connection, key: StoredKey) -> None:
+    _put(db, key)
+    meta.note_change(db)
+
+
+def remove(db: Connection, name: str, now: float) -> None:
+    revoke(db, name, None, now)
+    db.execute("DELETE FROM access_keys WHERE name = ?", (name,))
+
+
+def last_uses(db: Connection) -> dict[str, float]:
+    return dict(db.execute("SELECT digest, at FROM key_uses").fetchall())
+
+
+def note_uses(db: Connection, uses: Mapping[str, float]) -> None:
+    db.executemany(
+        "INSERT INTO key_uses (digest, at) VALUES (?, ?) ON CONFLICT (digest) DO UPDATE SET at = excluded.at",
+        uses.items(),
+    )
 
 
 def revoke(db: Connection, name: str, other_digest: str | None, now: float) -> bool:

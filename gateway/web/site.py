@@ -1,21 +1,49 @@
 """The routes that Quart serves: all but the MCP endpoint."""
 
+from typing import Any
+
+from quart import Response, request
 from quart.typing import ResponseReturnValue
 from quart_trio import QuartTrio
+from quart_trio.wrappers import TrioRequest
 from werkzeug.exceptions import HTTPException
 
+from gateway.config.model import MIB
+from gateway.errors import OperatorError
+from gateway.service.admin.logins import Brake
 from gateway.service.core import Core
 from gateway.service.keyring import digest_of
-from gateway.web.admin.api import build_api
+from gateway.web import console
+from gateway.web.admin import api
 from gateway.web.admin.common import bearer_token, unauthorized
+from gateway.web.admin.session import is_admin
+
+# A document of 32 MiB grows by its JSON escapes. A login needs no token, so it gets little room.
+_BODY_LIMITS = {f"{api.PREFIX}/documents": 66 * MIB, f"{api.PREFIX}/session": 16 * 1024}
 
 
 def build_site(core: Core) -> QuartTrio:
     site = QuartTrio("gateway", static_folder=None)
-    site.config["MAX_CONTENT_LENGTH"] = core.config.limits.max_request_bytes
+    brake = Brake()
 
+    class Request(TrioRequest):
+        def __init__(self, method: str, scheme: str, path: str, *others: Any, **options: Any) -> None:
+            options["max_content_length"] = _BODY_LIMITS.get(path, core.config.limits.max_request_bytes)
+            super().__init__(method, scheme, path, *others, **options)
+
+    site.request_class = Request
+    site.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     site.json.sort_keys = False  # type: ignore[attr-defined]
-    site.register_blueprint(build_api(core))
+    site.register_blueprint(api.build_api(core, brake))
+    site.register_error_handler(OperatorError, api.explain)
+    console.add_routes(site)
+
+    @site.after_request
+    async def keep_private(response: Response) -> Response:
+        if request.path.startswith(api.PREFIX):
+            response.headers["cache-control"] = "no-store"
+            response.headers["x-content-type-options"] = "nosniff"
+        return response
 
     @site.get("/healthz")
     async def alive() -> ResponseReturnValue:
@@ -34,9 +62,8 @@ def build_site(core: Core) -> QuartTrio:
         from gateway.web import prometheus
 
         token, own = bearer_token(), core.config.metrics_token
-        if not (
-            core.keyring.is_admin(token) or (own and digest_of(token) == digest_of(own.get_secret_value()))
-        ):
+        is_own = own and digest_of(token) == digest_of(own.get_secret_value())
+        if not (is_own or await is_admin(core, brake, token)):
             return unauthorized("the metrics token or the admin token")
         return prometheus.render(core), 200, {"content-type": prometheus.CONTENT_TYPE}
 

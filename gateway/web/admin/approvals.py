@@ -24,7 +24,8 @@ def add_routes(api: Blueprint, core: Core) -> None:
     async def read_approval(approval_id: str) -> Json:
         return await ledger.database.read(records.describe, ledger.sealer, await ledger.current(approval_id))
 
-    @api.post("/approvals/<approval_id>/<any(approve, reject):verdict>")
-    async def decide_approval(approval_id: str, verdict: str) -> Json:
-        decided = await ledger.change(records.decide, approval_id, verdict == "approve", "console")
+    @api.post("/approvals/<approval_id>/approve", defaults={"approve": True}, endpoint="approve")
+    @api.post("/approvals/<approval_id>/reject", defaults={"approve": False}, endpoint="reject")
+    async def decide_approval(approval_id: str, approve: bool) -> Json:
+        decided = await ledger.change(records.decide, approval_id, approve, "console")
         return await ledger.database.read(records.describe, ledger.sealer, decided)

@@ -1,11 +1,15 @@
 """What the admin routes share."""
 
+import json
+
 from quart import request
 
 from gateway.errors import UsageError
+from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 
 MAX_PAGE = 1000
+_MAX_DEPTH = 64
 
 
 def error_reply(status: int, code: str, message: str) -> tuple[Json, int]:
@@ -27,3 +31,24 @@ def page_size(default: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MAX_PAGE):
         raise UsageError(f"limit must be a whole number from 1 to {MAX_PAGE}")
     return int(text)
+
+
+async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False) -> Json:
+    """What is `relayed` to an upstream may hold any string that JSON can."""
+    try:
+        body = jsonrpc.decode(
+            await request.get_data(cache=False, as_text=False, parse_form_data=False), max_depth
+        )
+    except ValueError as error:
+        raise UsageError(f"the body is not usable JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise UsageError("the body must be a JSON object")
+    try:
+        json.dumps(None if relayed else body, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise UsageError("the body is not valid Unicode text: it has half of a surrogate pair") from None
+    return body
+
+
+def item_reply(item: Json, status: int = 200) -> tuple[Json, int, dict[str, str]]:
+    return item, status, {"etag": item["etag"]}

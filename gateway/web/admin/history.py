@@ -1,19 +1,26 @@
-"""The audit log and the breakers' history."""
+"""The audit log, the breakers' history and the config's revisions."""
 
-from collections.abc import Mapping
+import csv
+import io
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from quart import Blueprint, request
+import trio
+from quart import Blueprint, Response, request
 
 from gateway.config.values import parse_moment
 from gateway.errors import NotFound, UsageError
 from gateway.protocol.jsonrpc import Json
+from gateway.service.admin import changes, objects
 from gateway.service.core import Core
-from gateway.store import history
+from gateway.store import history, keys, revisions
 from gateway.timestamps import iso
 from gateway.web.admin.common import MAX_PAGE, page_size
 
 _TEXT_FILTERS = ("key", "server", "tool", "outcome", "request_id")
+_CSV_COLUMNS = ("at", *_TEXT_FILTERS, "duration_ms", "request_bytes", "result_bytes", "approval_id")
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_NO_CURSOR = 2**62
 
 
 def add_routes(api: Blueprint, core: Core) -> None:
@@ -29,11 +36,81 @@ def add_routes(api: Blueprint, core: Core) -> None:
     @api.get("/mcp-servers/<name>/breaker-history")
     @api.get("/apis/<name>/breaker-history")
     async def read_breaker_history(name: str) -> Json:
-        if name not in core.config.upstreams:
+        if name not in (*objects.names(core, "servers"), *objects.names(core, "apis")):
             raise NotFound(f"there is no server {name!r}")
         await core.audit.flush()
         records = await core.database.read(history.breaker_history, name, page_size(MAX_PAGE))
         return {"items": [{"at": iso(r.at), "state": r.state, "reason": r.reason} for r in records]}
+
+    @api.get("/calls.csv")
+    async def export_calls() -> Response:
+        rows = _CsvRows(core, read_filters(request.args))
+        disposition = {"content-disposition": 'attachment; filename="calls.csv"'}
+        response = Response(rows, content_type="text/csv; charset=utf-8", headers=disposition)
+        response.timeout = None
+        return response
+
+    @api.get("/revisions")
+    async def list_revisions() -> Json:
+        before = read_filters({"cursor": request.args.get("cursor", "")}).get("cursor", _NO_CURSOR)
+        found = await core.database.read(revisions.newest, page_size(MAX_PAGE), before)
+        cursor = str(found[-1].number) if found and found[-1].number > 1 else None
+        return {"items": list(map(_describe_revision, found)), "next_cursor": cursor}
+
+    @api.get("/revisions/<int(max=999999999999):number>")
+    async def read_revision(number: int) -> Json:
+        old, new = [
+            await core.database.read(revisions.content_of, core.configurator.sealer, wanted)
+            for wanted in (number - 1, number)
+        ]
+        if new is None:
+            raise NotFound(f"there is no revision {number}")
+        [revision] = await core.database.read(revisions.newest, 1, number + 1)
+        return _describe_revision(revision) | {
+            "diff": await trio.to_thread.run_sync(changes.diff, old, new, number)
+        }
+
+    @api.get("/export")
+    async def export_objects() -> Response:
+        stored = await core.database.read(keys.all_keys)
+        text = changes.export(core.configurator.current.whole.console_document, stored)
+        return Response(text, content_type="text/yaml; charset=utf-8")
+
+
+def _describe_revision(revision: revisions.Revision) -> Json:
+    return revision._asdict() | {"at": iso(revision.at)}
+
+
+class _CsvRows:
+    """Every matching call, read a page at a time. Not a generator, which a disconnect would leave open."""
+
+    def __init__(self, core: Core, filters: dict[str, Any]) -> None:
+        self._core = core
+        self._filters = filters
+        self._started = False
+
+    def __aiter__(self) -> "_CsvRows":
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._started:
+            self._started = True
+            return _csv([_CSV_COLUMNS])
+        records = await self._core.database.read(history.calls, self._filters, MAX_PAGE)
+        if not records:
+            raise StopAsyncIteration
+        self._filters["cursor"] = records[-1][0]
+        return _csv(map(describe(record).get, _CSV_COLUMNS) for _, record in records)
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+    text = io.StringIO()
+    # All text is quoted, so that a spreadsheet that splits at semicolons finds no new cell inside one.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
 
 
 def describe(record: history.CallRecord) -> Json:

@@ -1,0 +1,81 @@
+"""Secrets as they are shown, and the way back from what was shown."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic import SecretStr
+
+from gateway.config.shape import is_url, map_leaves
+from gateway.config.yaml_reader import Location
+
+MASK = "********"
+
+_LONG = 16  # a path segment of this length may be a token
+_BARE_REFERENCE = re.compile(r"(?i)\s*(?:(?:bearer|basic|token) +)?(?:\$\{[A-Za-z_]\w*\}:?)+\s*")
+_URL = re.compile(r"(?s)([^/?#]*://)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#(.*))?")
+
+
+class _Part(NamedTuple):
+    role: object  # the same for the same part of an edited URL
+    lead: str
+    text: str
+    secret: bool
+
+
+def _parts(url: str) -> Iterator[_Part]:
+    match = _URL.fullmatch(url.strip())
+    assert match is not None
+    scheme, user, host, path, query, fragment = match.groups()
+    yield _Part("scheme", "", scheme or "", False)
+    if user is not None:
+        yield _Part("user", "", user, True)
+    # Where a variable gives the start, what follows it may already be path.
+    yield _Part("host", "" if user is None else "@", host, scheme is None)
+    for index, segment in enumerate(path.split("/")[1:]):
+        yield _Part(index, "/", segment, len(segment) >= _LONG)
+    names: list[str] = []
+    for item in [] if query is None else query.split("&"):
+        name = found[0] if (found := re.match(r"[\w.\[\]-]{1,20}=(?=[^=])", item)) else ""
+        yield _Part((name, names.count(name)), ("&" if names else "?") + name, item[len(name) :], True)
+        names.append(name)
+    if fragment is not None:
+        yield _Part("fragment", "#", fragment, True)
+
+
+def _masked(text: str) -> str:
+    return text if not text or _BARE_REFERENCE.fullmatch(text) else MASK
+
+
+def mask_url(url: str) -> str:
+    return "".join(part.lead + (_masked(part.text) if part.secret else part.text) for part in _parts(url))
+
+
+def unmask_url(edited: str, old: str) -> str:
+    """With each masked part taken from the old URL. One that the old URL lacks stays masked."""
+    known = {part.role: part.text for part in _parts(old)}
+    return "".join(p.lead + (known.get(p.role, MASK) if p.text == MASK else p.text) for p in _parts(edited))
+
+
+def origin_of(url: str) -> str:
+    parts = {part.role: part.text for part in _parts(url)}
+    scheme, host = parts["scheme"].lower(), parts["host"]
+    default_port = {"http://": ":80", "https://": ":443"}.get(scheme, "")
+    return scheme + (host if "${" in host else host.lower()).removesuffix(default_port)
+
+
+def mask_leaf(value: Any, kind: Any, location: Location) -> Any:
+    if not isinstance(value, str):
+        return value
+    if location == ("state",):
+        return mask_url(value) if "://" in value else value
+    if kind is SecretStr:
+        return mask_url(value) if is_url(location) else _masked(value)
+    # A program's arguments and variables often hold a token, and nothing tells which of them does.
+    for_program = location[:1] == ("servers",) and location[2:3] in (("args",), ("env",))
+    return _masked(value) if for_program else value
+
+
+def mask(document: Any) -> Any:
+    """A whole config document, fit to be shown."""
+    return map_leaves(document, mask_leaf)

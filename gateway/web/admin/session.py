@@ -1,0 +1,72 @@
+"""Who may enter: the admin token, or a login cookie with its CSRF token."""
+
+import hmac
+
+from quart import Blueprint, Response, jsonify, request
+from quart.typing import ResponseReturnValue
+
+from gateway.service.admin.common import invalid
+from gateway.service.admin.logins import LOGIN_SECS, Brake, Logins
+from gateway.service.core import Core
+from gateway.service.keyring import digest_of
+from gateway.web.admin.common import bearer_token, error_reply, json_body, unauthorized
+
+COOKIE = "gateway_console"
+_COOKIE_PATH = "/console/api"
+
+
+async def is_admin(core: Core, brake: Brake, token: str) -> bool:
+    """An absent token or an access key is a mistake, not a guess."""
+    if not token or (core.keyring.current(digest_of(token)) and not core.keyring.is_admin(token)):
+        return False
+    # Never a forwarding header, which the sender could choose freely.
+    address = (request.scope.get("client") or ("",))[0]
+    return await brake.attempt(address, lambda: core.keyring.is_admin(token))
+
+
+def add_routes(api: Blueprint, core: Core, brake: Brake) -> None:
+    logins = Logins(core.keyring)
+
+    def cookie() -> str:
+        return request.cookies.get(COOKIE, "")
+
+    @api.before_request
+    async def admit() -> ResponseReturnValue | None:
+        if request.endpoint == "admin.log_in":
+            return None
+        if token := bearer_token():
+            return None if await is_admin(core, brake, token) else unauthorized("the admin token")
+        if (csrf := logins.csrf_of(cookie())) is None:
+            return unauthorized("the admin token")
+        sent = request.headers.get("x-csrf-token", "")
+        if request.method in ("GET", "HEAD") or hmac.compare_digest(digest_of(sent), digest_of(csrf)):
+            return None
+        return error_reply(403, "csrf", "Send the login's CSRF token in the header X-CSRF-Token.")
+
+    @api.post("/session")
+    async def log_in() -> ResponseReturnValue:
+        token = (await json_body()).get("token")
+        if not isinstance(token, str):
+            raise invalid("token", "is required, as text")
+        if not await is_admin(core, brake, token.strip()):
+            return error_reply(401, "unauthorized", "That is not the admin token.")
+        logins.close(cookie())
+        value, csrf = logins.open()
+        # Behind a proxy that ends TLS, only the browser's own origin tells.
+        secure = request.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+        response = jsonify(csrf=csrf)
+        response.set_cookie(
+            COOKIE, value, LOGIN_SECS, path=_COOKIE_PATH, secure=secure, httponly=True, samesite="Strict"
+        )
+        return response
+
+    @api.get("/session")
+    async def read_session() -> ResponseReturnValue:
+        return {"csrf": logins.csrf_of(cookie())}
+
+    @api.delete("/session")
+    async def log_out() -> Response:
+        logins.close(cookie())
+        response = Response("", 204)
+        response.delete_cookie(COOKIE, path=_COOKIE_PATH)
+        return response

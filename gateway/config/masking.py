@@ -71,9 +71,7 @@ def mask_leaf(value: Any, kind: Any, location: Location) -> Any:
         return mask_url(value) if "://" in value else value
     if kind is SecretStr:
         return mask_url(value) if is_url(location) else _masked(value)
-    # A program's arguments and variables often hold a token, and nothing tells which of them does.
-    for_program = location[:1] == ("servers",) and location[2:3] in (("args",), ("env",))
-    return _masked(value) if for_program else value
+    return value
 
 
 def mask(document: Any) -> Any:

@@ -202,6 +202,8 @@ class Assembler:
         map_object(place, settings.model_dump(warnings=False), confine)
         if problems:
             raise ConfigError(problems)
+        if files:  # only now may their content be judged
+            build_config(document, folder, environ, problem_at)
         return settings
 
 

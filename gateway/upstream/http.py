@@ -1,4 +1,4 @@
-"""HTTP toward upstreams. This is the only module that uses httpx to send.
+"""HTTP toward upstreams.
 
 Requests go straight to an httpx transport. With no client above it there is no cookie jar, no redirect, no
 retry and nothing read from the environment.
@@ -11,7 +11,7 @@ import socket
 import ssl
 import zlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -20,26 +20,14 @@ import trio
 
 from gateway import __version__
 from gateway.errors import UpstreamFailure
+from gateway.upstream.transport import KEEP_ALIVE_SECS, Transport
 
 Url = httpx.URL
-TransportFactory = Callable[[ssl.SSLContext], httpx.AsyncBaseTransport]
 
-# Common servers drop an idle connection after 5 s. A call that met such a close could not be sent again.
-_KEEP_ALIVE_SECS = 4
 _CONNECT_SECS = 10
 _MAX_IDLE_CONNECTIONS = 256
 _INFLATE_STEP = 256 * 1024
 _DEFAULT_HEADERS = {"user-agent": f"trio-mcp-gateway/{__version__}", "accept-encoding": "gzip"}
-
-
-def one_connection_transport(tls: ssl.SSLContext) -> httpx.AsyncBaseTransport:
-    """A pool of one. httpcore's pool scans every connection on each request; a stack of these does not."""
-    return httpx.AsyncHTTPTransport(
-        verify=tls,
-        trust_env=False,
-        limits=httpx.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE_SECS),
-        socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)],
-    )
 
 
 @functools.cache
@@ -93,27 +81,16 @@ class Reply:
             size += len(piece)
         return b"".join(pieces)[: limit + 1]
 
-    async def abandon(self) -> None:
-        await self._raw.aclose()  # type: ignore[attr-defined]
-
 
 class HttpPool:
     """The connections to one upstream origin."""
 
-    def __init__(
-        self,
-        origin: Url,
-        ca_file: Path | None,
-        make_transport: TransportFactory = one_connection_transport,
-        *,
-        also_public: bool = False,
-    ) -> None:
+    def __init__(self, origin: Url, ca_file: Path | None, *, also_public: bool = False) -> None:
         self._secure = origin.scheme == "https"
         self._ca_file = ca_file
         self._also_public = also_public
-        self._make_transport = make_transport
         self._max_idle = _MAX_IDLE_CONNECTIONS
-        self._idle: deque[tuple[float, httpx.AsyncBaseTransport]] = deque()
+        self._idle: deque[tuple[float, Transport]] = deque()
 
     @asynccontextmanager
     async def exchange(
@@ -126,15 +103,12 @@ class HttpPool:
             method,
             url,
             headers={**_DEFAULT_HEADERS, **headers},
-            content=body,
+            stream=httpx.ByteStream(body or b""),
             extensions={"timeout": {"connect": patience}},
         )
         transport = self._idle.pop()[1] if self._idle else self._new_transport()
-        response = reply = None
         try:
-            response = await transport.handle_async_request(request)
-            reply = Reply(response)
-            yield reply
+            yield Reply(await transport.handle_async_request(request))
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             cause = f"could not be reached ({_connect_cause(error)})"
             raise UpstreamFailure("unavailable", cause, may_have_run=False) from None
@@ -143,21 +117,15 @@ class HttpPool:
         except zlib.error:
             raise broken("sent a compressed reply that cannot be decoded") from None
         finally:
-            with trio.CancelScope(shield=True):
-                if reply is not None and response is not None:
-                    await reply.abandon()
-                    await response.aclose()
-                if reply is not None and len(self._idle) < self._max_idle:
-                    self._idle.append((trio.current_time(), transport))
-                else:
-                    await transport.aclose()
+            if transport.reusable and len(self._idle) < self._max_idle:
+                self._idle.append((trio.current_time(), transport))
+            else:
+                transport.close()
 
-    def _new_transport(self) -> httpx.AsyncBaseTransport:
+    def _new_transport(self) -> Transport:
         try:
             modified = self._ca_file.stat().st_mtime if self._ca_file else 0
-            return self._make_transport(
-                _tls_context(self._ca_file, modified, self._secure, self._also_public)
-            )
+            return Transport(_tls_context(self._ca_file, modified, self._secure, self._also_public))
         except OSError:
             cause = "could not be reached (its ca_file cannot be read as PEM certificates)"
             raise UpstreamFailure("unavailable", cause, may_have_run=False) from None
@@ -167,10 +135,9 @@ class HttpPool:
         self._max_idle = 0
         await self.close_idle(0)
 
-    async def close_idle(self, older_than_secs: float = _KEEP_ALIVE_SECS) -> None:
+    async def close_idle(self, older_than_secs: float = KEEP_ALIVE_SECS) -> None:
         while self._idle and self._idle[0][0] <= trio.current_time() - older_than_secs:
-            with trio.CancelScope(shield=True):
-                await self._idle.popleft()[1].aclose()
+            self._idle.popleft()[1].close()
 
 
 def broken(what: str) -> UpstreamFailure:

@@ -82,11 +82,11 @@ class Exchange:
         await self._send_event({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def _send_event(self, event: dict[str, Any]) -> None:
-        # Hypercorn ignores a write to a closed connection, but raises these while it is closing one.
+        # Hypercorn ignores a write to a closed connection, but raises this while it is closing one.
         if not self._broken:
             try:
                 await self._send(event)
-            except (trio.BusyResourceError, h11.LocalProtocolError):
+            except h11.LocalProtocolError:
                 self._broken = True
 
     async def respond(self, status: int, body: bytes = b"") -> None:
@@ -95,16 +95,12 @@ class Exchange:
         if self._body_read:
             await self.write(body, last=True)
             return
-        # A client that is still sending would see a reset instead of our answer; and Hypercorn cannot end an
-        # exchange while unread pieces fill its queue.
+        # A client that is still sending would see a reset instead of our answer.
         await self.write(body)
         with trio.move_on_after(_LINGER_SECS):
             while not self._body_read:
                 await self._next_piece()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.wait_until_gone)
-            await self.write(b"", last=True)
-            nursery.cancel_scope.cancel()
+        await self.write(b"", last=True)
 
     async def refuse(self, error: RpcError, request_id: jsonrpc.RequestId | None = None) -> None:
         await self.respond(error.status, jsonrpc.encode(jsonrpc.error_response(request_id, error)))

@@ -9,23 +9,25 @@ import math
 import os
 import socket
 import ssl
+import time
 from contextlib import suppress
-from functools import partial
+from email.utils import formatdate
+from functools import lru_cache, partial
 from typing import Any
 
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config as HypercornConfig
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 from gateway.config.model import Address, Config, Limits, Tls
 from gateway.errors import OperatorError, UsageError
 from gateway.service.metrics import Metrics
+from gateway.web.connection import Connection
 
 log = logging.getLogger("gateway")
 
 _IDLE_SECS = 75  # longer than clients and load balancers keep a connection, so that they close it first
+_SWEEP_SECS = 5
 _STALLED_SECS = 30
 _TOO_MANY_CONNECTIONS = (
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n"
@@ -49,10 +51,17 @@ def check_tls(config: Config) -> None:
         tls_context(config.tls)
 
 
-class _Connection(TCPServer):
-    async def _read_data(self) -> None:
-        await super()._read_data()
-        await self.idle_task.stop()  # else a connection that the client has closed lingers until it is idle
+class _Settings(HypercornConfig):
+    errorlog = log
+    keep_alive_max_requests = 2**62
+
+    def response_headers(self, protocol: str) -> list[tuple[bytes, bytes]]:
+        return [(b"date", _date(int(time.time())))]
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> bytes:
+    return formatdate(second, usegmt=True).encode()
 
 
 class WebServer:
@@ -62,15 +71,10 @@ class WebServer:
         self._stop_by = math.inf
         self._tls = tls_context(tls) if tls else None
         self._listeners: list[trio.SocketListener] = []
-        self._connections: set[trio.SocketStream] = set()
+        self._connections: set[Connection] = set()
         self._context = WorkerContext(None)
         self._accepting = trio.CancelScope()
-        self._config = HypercornConfig()
-        self._config.errorlog = log
-        self._config.include_server_header = False
-        self._config.keep_alive_timeout = _IDLE_SECS
-        self._config.keep_alive_max_requests = 2**62
-        self._config.ssl_handshake_timeout = 10
+        self._settings = _Settings()
 
     def reconfigure(self, tls: Tls | None, limits: Limits) -> None:
         """New connections get a renewed certificate."""
@@ -93,21 +97,31 @@ class WebServer:
     async def serve(self, app: Any) -> None:
         """Serves until `stop`, then lets requests finish for a while."""
         async with trio.open_nursery() as lifetime:
-            lifetime.start_soon(self._close_sockets_at_the_end)
+            lifetime.start_soon(self._close_connections)
             async with trio.open_nursery() as connections:
                 with self._accepting:
-                    handler = partial(self._serve_connection, ASGIWrapper(app))
+                    handler = partial(self._serve_connection, app)
                     await trio.serve_listeners(handler, self._listeners, handler_nursery=connections)
                 await self._context.terminated.set()
+                self._close_idle(0)
                 lifetime.cancel_scope.deadline = self._stop_by
             lifetime.cancel_scope.cancel()
 
-    async def _close_sockets_at_the_end(self) -> None:
+    async def _close_connections(self) -> None:
+        """The idle ones as time passes, which spares every request a timer; and all of them at the end."""
         try:
-            await trio.sleep_forever()
+            while True:
+                await trio.sleep(_SWEEP_SECS)
+                self._close_idle(_IDLE_SECS)
         finally:
-            for stream in self._connections:
-                stream.socket.close()
+            for connection in self._connections:
+                connection.close()
+
+    def _close_idle(self, for_secs: float) -> None:
+        cutoff = trio.current_time() - for_secs
+        for connection in self._connections:
+            if connection.idle_since <= cutoff:
+                connection.close()
 
     def stop(self, grace_secs: float) -> None:
         self._stop_by = min(self._stop_by, trio.current_time() + grace_secs)
@@ -117,24 +131,22 @@ class WebServer:
         for listener in self._listeners:
             listener.socket.close()
 
-    async def _serve_connection(self, app: ASGIWrapper, tcp: trio.SocketStream) -> None:
+    async def _serve_connection(self, app: Any, tcp: trio.SocketStream) -> None:
         if len(self._connections) >= self._limits.max_connections:
             self._metrics.http_refusals[503] += 1
             await self._turn_away(tcp)
             return
-        self._connections.add(tcp)
+        connection = Connection(app, self._settings, self._context, tcp, self._tls)
+        self._connections.add(connection)
         self._metrics.connections += 1
         try:
             with suppress(OSError, AttributeError):  # Linux only
                 tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_SECS * 1000)
-            stream: Any = tcp
-            if self._tls:
-                stream = trio.SSLStream(tcp, self._tls, server_side=True, https_compatible=True)
-            await _Connection(app, self._config, self._context, {}, stream).run()
+            await connection.run()
         except Exception as error:
             log.debug("a client connection broke: %r", error)
         finally:
-            self._connections.discard(tcp)
+            self._connections.discard(connection)
             self._metrics.connections -= 1
 
     async def _turn_away(self, tcp: trio.SocketStream) -> None:

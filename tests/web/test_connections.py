@@ -1,0 +1,174 @@
+"""A client's connection, from raw bytes to a small ASGI application and back."""
+
+import h2.connection
+import h2.events
+import pytest
+import trio
+
+from gateway.config.model import Address, Limits
+from gateway.service.metrics import Metrics
+from gateway.web import server as web_server
+from gateway.web.exchange import ClientGone, Exchange
+from tests.support.waiting import PATIENCE_SECS, eventually
+
+
+class Site:
+    """Echoes a request's path and body. At /held, it first waits to be released."""
+
+    def __init__(self):
+        self.metrics = Metrics()
+        self.server = web_server.WebServer(None, Limits(), self.metrics)
+        self.release, self.stopped = trio.Event(), trio.Event()
+        self.begun = self.ended = 0
+
+    async def __call__(self, scope, receive, send):
+        exchange = Exchange(scope, receive, send)
+        self.begun += 1
+        try:
+            if scope["path"] == "/fail":
+                raise RuntimeError("a bug")
+            if scope["path"] == "/held":
+                await self.release.wait()
+            if scope["path"] == "/large":
+                await exchange.respond(200, bytes(32_000_000))
+            else:
+                await exchange.respond(200, scope["raw_path"] + await exchange.read_body(2**30))
+        except ClientGone:
+            pass
+        finally:
+            self.ended += 1
+
+    async def run(self):
+        await self.server.serve(self)
+        self.stopped.set()
+
+    async def connect(self, first_bytes=b""):
+        stream = await trio.open_tcp_stream("127.0.0.1", self.port)
+        await stream.send_all(first_bytes)
+        return stream
+
+
+@pytest.fixture
+async def site(nursery, monkeypatch):
+    monkeypatch.setattr(web_server, "_SWEEP_SECS", 0.01)
+    site = Site()
+    site.port = int((await site.server.bind(Address(host="127.0.0.1", port=0))).rpartition(":")[2])
+    nursery.start_soon(site.run)
+    yield site
+    site.release.set()
+    site.server.stop(0)
+    await site.stopped.wait()
+
+
+def head(path, method="GET", extra=""):
+    return f"{method} {path} HTTP/1.1\r\nhost: localhost\r\n{extra}\r\n".encode()
+
+
+async def read_until(stream, ending=None):
+    """With no ending, until the server closes the connection."""
+    data = b""
+    with trio.fail_after(PATIENCE_SECS):
+        while not (ending and data.endswith(ending)) and (piece := await stream.receive_some()):
+            data += piece
+    return data
+
+
+async def test_head_and_body_come_in_one_piece_with_a_date(site):
+    async with await site.connect(head("/one")) as stream:
+        reply = await stream.receive_some()
+    assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(b" GMT\r\n\r\n/one")
+
+
+async def test_pipelined_requests_are_answered_in_order(site):
+    requests = head("/one") + head("/two", "HEAD") + head("/three", extra="connection: close\r\n")
+    async with await site.connect(requests) as stream:
+        replies = (await read_until(stream)).split(b"HTTP/1.1 200")[1:]
+    assert [reply.partition(b"\r\n\r\n")[2] for reply in replies] == [b"/one", b"", b"/three"]
+
+
+async def test_client_that_waits_for_leave_to_send_gets_it(site):
+    async with await site.connect(
+        head("/", "POST", "expect: 100-continue\r\ncontent-length: 4\r\n")
+    ) as stream:
+        assert (await read_until(stream, b"\r\n\r\n")).startswith(b"HTTP/1.1 100")
+        await stream.send_all(b"body")
+        assert (await read_until(stream, b"/body")).startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(("sent", "status"), [(b"nonsense\r\n\r\n", b"400"), (head("/fail"), b"500")])
+async def test_failure_is_answered_and_ends_only_its_connection(site, sent, status):
+    async with await site.connect(sent) as stream:
+        assert (await read_until(stream)).startswith(b"HTTP/1.1 " + status)
+    async with await site.connect(head("/next")) as stream:
+        assert (await read_until(stream, b"/next")).startswith(b"HTTP/1.1 200")
+
+
+async def test_only_idle_connections_time_out(site, monkeypatch):
+    busy = await site.connect(head("/held"))
+    used = await site.connect(head("/one"))
+    await read_until(used, b"/one")
+    await eventually(lambda: site.begun == 2)
+    silent, unfinished = await site.connect(), await site.connect(b"GET / HT")
+    monkeypatch.setattr(web_server, "_IDLE_SECS", 0.05)
+    for stream in (used, silent, unfinished):
+        async with stream:
+            assert await read_until(stream) == b""
+    site.release.set()
+    async with busy:
+        assert (await read_until(busy)).endswith(b"/held")
+
+
+async def test_stopping_closes_idle_connections_and_lets_requests_finish(site):
+    async with await site.connect() as idle, await site.connect(head("/held")) as busy:
+        await eventually(lambda: site.begun)
+        site.server.stop(60)
+        assert await read_until(idle) == b""
+        site.release.set()
+        assert (await read_until(busy)).endswith(b"/held")
+        await eventually(site.stopped.is_set)
+
+
+async def test_client_that_never_reads_cannot_hold_up_the_stop(site):
+    async with await site.connect(head("/large")) as stream:
+        await stream.receive_some(1)
+        site.server.stop(0.05)
+        await eventually(site.stopped.is_set)
+
+
+async def test_body_that_no_one_reads_is_not_taken_into_memory(site):
+    size = 64_000_000
+    async with await site.connect(head("/held", "POST", f"content-length: {size}\r\n")) as stream:
+        sent = 0
+        while sent < size:
+            with trio.move_on_after(0.2) as stalled:
+                sent += await stream.socket.send(bytes(65536))
+            if stalled.cancelled_caught:
+                break
+    assert sent < size / 2
+    site.release.set()
+    await eventually(lambda: site.metrics.connections == 0)
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", head("/", "POST", "content-length: 9\r\n"), head("/large"), head("/large") + head("/large")]
+)
+async def test_client_that_leaves_at_any_point_leaves_nothing_behind(site, sent):
+    async with await site.connect(sent):
+        await eventually(lambda: site.metrics.connections == 1 and site.begun == bool(sent))
+    await eventually(lambda: site.metrics.connections == 0)
+    assert site.ended == site.begun
+
+
+async def test_http2_requests_overtake_each_other(site):
+    client, bodies = h2.connection.H2Connection(), []
+    client.initiate_connection()
+    for stream_id, path in ((1, "/held"), (3, "/quick")):
+        fields = {":method": "GET", ":scheme": "http", ":authority": "localhost", ":path": path}
+        client.send_headers(stream_id, list(fields.items()), end_stream=True)
+    async with await site.connect(client.data_to_send()) as stream:
+        while len(bodies) < 2:
+            for event in client.receive_data(await stream.receive_some()):
+                if isinstance(event, h2.events.DataReceived) and event.data:
+                    bodies.append(event.data)
+                    site.release.set()
+    assert bodies == [b"/quick", b"/held"]

@@ -128,3 +128,58 @@ CREATE TABLE tool_vectors (
     vector  BLOB NOT NULL,
     used_at DOUBLE PRECISION NOT NULL
 );
+
+-- Tool definitions of servers with pin_tools, as canonical JSON. "offered" is set while the server's differs.
+CREATE TABLE pinned_servers (
+    server TEXT PRIMARY KEY
+);
+CREATE TABLE pins (
+    server   TEXT NOT NULL,
+    tool     TEXT NOT NULL,
+    accepted TEXT,
+    offered  TEXT,
+    PRIMARY KEY (server, tool)
+);
+
+-- The processes that serve this state; see gateway/store/presence.py.
+CREATE TABLE processes (
+    id      TEXT PRIMARY KEY,
+    seen_at DOUBLE PRECISION NOT NULL
+);
+
+-- The rest is used only by several workers or hosts; see gateway/store/shared.py.
+CREATE TABLE mail (
+    id        INTEGER PRIMARY KEY,
+    recipient TEXT NOT NULL,
+    sealed    TEXT NOT NULL,
+    at        DOUBLE PRECISION NOT NULL
+);
+
+CREATE TABLE client_sessions (
+    id        TEXT PRIMARY KEY,
+    last_used DOUBLE PRECISION NOT NULL,
+    ended     INTEGER NOT NULL,
+    log_level TEXT
+);
+CREATE INDEX client_sessions_by_use ON client_sessions (last_used);
+
+-- The process that holds the upstream sessions of a client session, or of a key.
+CREATE TABLE homes (
+    owner   TEXT PRIMARY KEY,
+    process TEXT NOT NULL
+);
+
+CREATE TABLE allowances (
+    name   TEXT PRIMARY KEY,
+    levels TEXT NOT NULL,
+    at     DOUBLE PRECISION NOT NULL
+);
+
+-- The calls that run or wait under a max_concurrency, in order.
+CREATE TABLE slots (
+    ticket  TEXT PRIMARY KEY,
+    queue   TEXT NOT NULL,
+    place   BIGINT NOT NULL,
+    process TEXT NOT NULL
+);
+CREATE INDEX slots_by_queue ON slots (queue, place);

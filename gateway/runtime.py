@@ -69,6 +69,7 @@ async def serve(
                         await services.start(core.announcements.run)
                         services.start_soon(configurator.watch)
                         services.start_soon(core.search.run)
+                        services.start_soon(core.pins.run)
                         services.start_soon(upkeep.follow_state, core)
                         services.start_soon(sweep, core.ledger, core.runner, partial(upkeep.objection, core))
                         app = App(core, listen or config.listen)

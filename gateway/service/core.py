@@ -16,6 +16,7 @@ from gateway.service.keyring import Keyring
 from gateway.service.library import Librarian
 from gateway.service.methods import Methods
 from gateway.service.metrics import Metrics
+from gateway.service.pins import Pins
 from gateway.service.reload import Accepted, Configurator
 from gateway.service.rounds import LiveCalls, RelayedState
 from gateway.service.search import Search
@@ -39,7 +40,9 @@ class Core:
 
         self.keyring = Keyring()
         self.audit = AuditLog(database, sealer, metrics, lambda: self.config.audit)
-        self.fleet = Fleet(self.audit.record_breaker)
+        self.pins = Pins(database)
+        self.fleet = Fleet(self.audit.record_breaker, self.pins)
+        self.pins.on_change = self.fleet.reshelve
         self.sessions = Sessions(self.config.limits, self._session_ended)
         self.vetting = Vetting(self.fleet, self.keyring)
         self._dispatcher = Dispatcher(self.fleet, self.vetting, RelayedState(sealer))

@@ -19,6 +19,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _BUSY_SECS = 3
+_POLL_SECS = 0.025
+_EAGER_POLL_SECS = 0.005
 _READERS = 4  # so that a slow search of the audit log does not delay a revocation
 
 
@@ -84,6 +86,10 @@ class Database:
     ) -> T:
         return await trio.to_thread.run_sync(partial(self.query, operation, *a, **k), limiter=self._reading)
 
+    async def wait_for_ring(self, *, eager: bool) -> None:
+        """Returns soon after another process calls `ring`, and perhaps at other times. SQLite is polled."""
+        await trio.sleep(_EAGER_POLL_SECS if eager else _POLL_SECS)
+
     def copy_to(self, target: Path) -> None:
         """Write a consistent copy. `target` appears whole or not at all."""
         try:
@@ -103,6 +109,10 @@ class Database:
     def __exit__(self, *_: object) -> None:
         for connection in (*self._readers, self._writer):
             connection.close()
+
+
+def ring(db: Connection) -> None:
+    """Wake the processes that wait in `wait_for_ring`, once this transaction commits."""
 
 
 def _transaction(connection: Connection, begin: str, operation: Callable[[Connection], T]) -> T:

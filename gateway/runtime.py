@@ -48,7 +48,7 @@ async def serve(
             sealer = database.transact(sealing.open_sealer, config.state, environ)
             configurator = Configurator(loaded, environ, database, sealer, metrics, check_tls)
             database.transact(_settle_after_earlier_processes)
-            core, first = Core(configurator, database, sealer, metrics), configurator.current
+            core, first = Core(configurator, database, sealer, metrics, url), configurator.current
 
             def apply(accepted: Accepted) -> None:
                 core.apply(accepted)
@@ -69,6 +69,8 @@ async def serve(
                         await services.start(core.announcements.run)
                         services.start_soon(configurator.watch)
                         services.start_soon(core.search.run)
+                        services.start_soon(core.identity.run)
+                        services.start_soon(core.notices.run)
                         services.start_soon(core.pins.run)
                         services.start_soon(upkeep.follow_state, core)
                         services.start_soon(sweep, core.ledger, core.runner, partial(upkeep.objection, core))

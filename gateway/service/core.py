@@ -7,11 +7,13 @@ import trio
 from gateway.service.announcements import Announcements
 from gateway.service.approvals.desk import ApprovalDesk
 from gateway.service.approvals.ledger import Ledger
+from gateway.service.approvals.notices import Notices
 from gateway.service.approvals.running import Runner
 from gateway.service.audit import AuditLog
 from gateway.service.calls import Calls
 from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
+from gateway.service.identity import Identity
 from gateway.service.keyring import Keyring
 from gateway.service.library import Librarian
 from gateway.service.methods import Methods
@@ -29,16 +31,18 @@ from gateway.upstream.connector import Owner
 
 class Core:
     def __init__(
-        self, configurator: Configurator, database: Database, sealer: Sealer, metrics: Metrics
+        self, configurator: Configurator, database: Database, sealer: Sealer, metrics: Metrics, url: str
     ) -> None:
         self.configurator = configurator
         self.database = database
         self.metrics = metrics
+        self._url = url
         self.config = configurator.current.config
         # Set at shutdown: streams that only wait must end, while calls may finish.
         self.draining = trio.Event()
 
         self.keyring = Keyring()
+        self.identity = Identity(self.keyring)
         self.audit = AuditLog(database, sealer, metrics, lambda: self.config.audit)
         self.pins = Pins(database)
         self.fleet = Fleet(self.audit.record_breaker, self.pins)
@@ -48,7 +52,10 @@ class Core:
         self._dispatcher = Dispatcher(self.fleet, self.vetting, RelayedState(sealer))
         self.ledger = Ledger(database, sealer, process=secrets.token_hex(8))
         self.runner = Runner(self.ledger, self.vetting, self._dispatcher)
-        self._desk = ApprovalDesk(self.ledger, self.runner, lambda: self.config.approvals)
+        self.notices = Notices(lambda: self.config.approvals.webhook, lambda: self.public_url)
+        self._desk = ApprovalDesk(
+            self.ledger, self.runner, self.keyring, self.notices, lambda: self.config.approvals
+        )
         self.search = Search(self.fleet, self.keyring, database, lambda: self.config.search)
         calls = Calls(
             self.fleet,
@@ -67,6 +74,10 @@ class Core:
         )
         self._admit(configurator.current)
 
+    @property
+    def public_url(self) -> str:
+        return self.config.public_url or self._url
+
     def apply(self, accepted: Accepted) -> None:
         self.config, self.sessions.limits = accepted.config, accepted.config.limits
         self._admit(accepted)
@@ -82,6 +93,7 @@ class Core:
     def _admit(self, accepted: Accepted) -> None:
         self.keyring.admin_digest = accepted.admin_digest
         self.keyring.load(accepted.keys)
+        self.identity.configure(accepted.config)
 
     def _session_ended(self, session: ClientSession) -> None:
         self.fleet.release(Owner(session.key_id, session.id).__eq__)

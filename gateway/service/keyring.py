@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import trio
 
 from gateway.config.model import Config
+from gateway.service.subjects import Subjects
 from gateway.store import meta
 from gateway.store.db import Connection
 from gateway.store.keys import StoredKey
@@ -23,6 +24,7 @@ class Caller:
     group: str
     expires_at: float | None = None
     server: str | None = None  # set when it came by /mcp/servers/{name}
+    claimed: frozenset[str] | None = None  # the groups claim, if it came with an identity provider's token
 
 
 def digest_of(token: str) -> str:
@@ -71,6 +73,7 @@ class Keyring:
     def __init__(self) -> None:
         self.admin_digest = ""
         self.loads = 0
+        self.subjects = Subjects()
         self.last_uses: dict[str, float] = {}  # since this process started
         self._callers: dict[str, Caller] = {}
         self._reloaded = trio.Event()
@@ -82,13 +85,32 @@ class Keyring:
             for key in keys
             if key.enabled and not key.revoked
         }
+        self.note_change()
+
+    def note_change(self) -> None:
         reloaded, self._reloaded = self._reloaded, trio.Event()
         reloaded.set()
 
     async def wait_until_invalid(self, caller_id: str) -> None:
-        while caller := self.current(caller_id):
-            with trio.move_on_after(max(0, (caller.expires_at or math.inf) - time.time())):
+        while (secs := self._valid_until(caller_id) - time.time()) > 0:
+            with trio.move_on_after(secs):
                 await self._reloaded.wait()
+
+    def _valid_until(self, caller_id: str) -> float:
+        caller = self.current(caller_id)
+        return (caller.expires_at or math.inf) if caller else self.subjects.valid_until(caller_id)
+
+    def groups_of(self, caller_id: str) -> list[str]:
+        """The groups under which a caller may come back. With none, what it has left behind can go."""
+        caller = self.current(caller_id)
+        return [caller.group] if caller else list(self.subjects.groups(caller_id))
+
+    def awaits_token(self, caller: Caller) -> bool:
+        """Whether it came with a token, and every token of that group has expired since."""
+        if caller.claimed is None:
+            return False
+        expires_at = self.subjects.groups(caller.id).get(self.subjects.group_for(caller.claimed), math.inf)
+        return expires_at <= time.time()
 
     def authenticate(self, token: str) -> Caller | None:
         if caller := self.current(digest_of(token)):
@@ -104,8 +126,10 @@ class Keyring:
 
     def refreshed(self, caller: Caller) -> Caller:
         """The caller with today's group. One whose key no longer works is in none, and so has no tools."""
-        current = self.current(caller.id)
-        group = current.group if current else ""
+        if caller.claimed is not None:
+            group = self.subjects.group_now(caller.id, caller.claimed)
+        else:
+            group = current.group if (current := self.current(caller.id)) else ""
         return caller if group == caller.group else replace(caller, group=group)
 
     def is_admin(self, token: str) -> bool:

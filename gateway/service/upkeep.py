@@ -23,12 +23,12 @@ def objection(core: Core, approval: Approval) -> str | None:
     """Why an open approval can no longer be used."""
     if core.draining.is_set():
         return "the gateway stopped"
-    caller = core.keyring.current(approval.key_id)
-    if caller is None:
+    groups = core.keyring.groups_of(approval.key_id)
+    if not groups:
         return "its key no longer works"
     if approval.session_id and not core.sessions.exists(approval.session_id, approval.key_id):
         return "its session ended"
-    offer = core.fleet.view(caller).find(approval.tool)
+    offer = next(filter(None, (core.fleet.catalog.view(group).find(approval.tool) for group in groups)), None)
     if offer is None:
         return "the call is no longer allowed"
     digest = core.ledger.tool_digest(offer.tool, core.fleet.upstreams[offer.tool.server].address)
@@ -67,8 +67,8 @@ async def amend(core: Core, operation: Callable[[Connection], object]) -> None:
 
 
 def _end_orphans(core: Core) -> None:
-    core.sessions.sweep(core.keyring.current)
-    core.fleet.release(lambda owner: core.keyring.current(owner.key_id) is None)
+    core.sessions.sweep(core.keyring.groups_of)
+    core.fleet.release(lambda owner: not core.keyring.groups_of(owner.key_id))
 
 
 async def follow_state(core: Core) -> None:

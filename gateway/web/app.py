@@ -14,18 +14,13 @@ from gateway.errors import RpcError
 from gateway.protocol import jsonrpc
 from gateway.service.core import Core
 from gateway.service.keyring import Caller
-from gateway.web import guard, sse, streamable
+from gateway.web import bearer, guard, sse, streamable
 from gateway.web.exchange import ClientGone, Exchange, Receive, Scope, Send
 from gateway.web.site import build_site
 
 Route = Callable[[Core, Exchange, Caller], Awaitable[None]]
 
 _ONE_SERVER = "/mcp/servers/"
-_MCP_ROUTES: dict[str, dict[str, Route]] = {
-    "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
-    "/mcp/sse": {"GET": sse.connect},
-    sse.MESSAGES_PATH: {"POST": sse.post},
-}
 
 
 class App:
@@ -34,6 +29,12 @@ class App:
         self._request_ids = (f"{core.ledger.process[:8]}-{number:x}" for number in itertools.count(1))
         self._core = core
         self._site = build_site(core)
+        streams = bearer.SseStreams()
+        self._routes: dict[str, dict[str, Route]] = {
+            "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
+            "/mcp/sse": {"GET": streams.connect},
+            sse.MESSAGES_PATH: {"POST": streams.post},
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,12 +45,14 @@ class App:
         exchange.response_headers.append((b"x-request-id", request_id.encode()))
         path = scope["path"].removesuffix("/")
         server = path.removeprefix(_ONE_SERVER) if path.startswith(_ONE_SERVER) else None
-        routes = _MCP_ROUTES.get("/mcp" if server else path)
+        routes = self._routes.get("/mcp" if server else path)
         with suppress(ClientGone):
             try:
                 if reason := guard.refusal(self._core.config, self._listen, exchange.headers):
                     raise RpcError(jsonrpc.INVALID_REQUEST, reason, status=403)
-                if routes is None:
+                if path in bearer.METADATA_PATHS and self._core.config.jwt:
+                    await bearer.serve_metadata(self._core, self._core.config.jwt, exchange)
+                elif routes is None:
                     await self._serve_site(scope, receive, send)
                 else:
                     await self._serve_mcp(routes, exchange, server)
@@ -62,11 +65,7 @@ class App:
         if exchange.method == "OPTIONS":
             await exchange.respond(204)
             return
-        caller = self._core.keyring.authenticate(exchange.bearer_token)
-        if caller is None:
-            exchange.response_headers.append((b"www-authenticate", b"Bearer"))
-            text = "Send a valid access key in the header `Authorization: Bearer KEY`"
-            raise RpcError(jsonrpc.INVALID_REQUEST, text, status=401)
+        caller = await bearer.admit(self._core, exchange)
         if server:
             if not self._core.fleet.catalog.offers_server(caller.group, server):
                 raise RpcError(jsonrpc.INVALID_PARAMS, "Unknown server", status=404)

@@ -14,7 +14,9 @@ from gateway.protocol import inputs, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.service.approvals import wording
 from gateway.service.approvals.ledger import Hold, Ledger
+from gateway.service.approvals.notices import Notices
 from gateway.service.approvals.running import Runner
+from gateway.service.keyring import Keyring
 from gateway.service.request import Request
 from gateway.service.vetting import Intent
 from gateway.store import approvals
@@ -30,10 +32,19 @@ _STATE_PLACE = "request_state"
 
 
 class ApprovalDesk:
-    def __init__(self, ledger: Ledger, runner: Runner, settings: Callable[[], Approvals]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        runner: Runner,
+        keyring: Keyring,
+        notices: Notices,
+        settings: Callable[[], Approvals],
+    ) -> None:
         self.closed = False
         self._ledger = ledger
         self._runner = runner
+        self._keyring = keyring
+        self._notices = notices
         self._settings = settings
 
     async def run(self, request: Request, intent: Intent) -> Json:
@@ -87,6 +98,8 @@ class ApprovalDesk:
                 return wording.ending(approval, first_telling=False)
 
         if approver == "console":
+            if approval.id == draft.id:
+                self._notices.announce(approval)
             return await self._ask_console(request, approval, intent.arguments, held_secs)
         if approver == "user" and not request.is_modern:
             return await self._ask_on_stream(request, approval, intent.arguments)
@@ -126,6 +139,8 @@ class ApprovalDesk:
                 approval = await self._ledger.current(approval.id)
             if approval.state == "pending":
                 return wording.awaiting_console(approval)
+            if approval.state == "approved" and self._keyring.awaits_token(request.caller):
+                return wording.awaiting_token(approval)
             return await self._proceed(request, approval, arguments, hold)
 
     async def _ask_on_stream(self, request: Request, approval: Approval, arguments: Json) -> Json:

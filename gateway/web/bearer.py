@@ -1,0 +1,77 @@
+"""Who may use the MCP endpoint, and how a client learns where to log in."""
+
+from gateway.config.model import Jwt
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc
+from gateway.service.core import Core
+from gateway.service.identity import NoGroup, Refused
+from gateway.service.keyring import Caller
+from gateway.web import guard, sse
+from gateway.web.exchange import Exchange
+
+_WELL_KNOWN = "/.well-known/oauth-protected-resource"
+METADATA_PATHS = (_WELL_KNOWN, f"{_WELL_KNOWN}/mcp")
+
+
+async def admit(core: Core, exchange: Exchange) -> Caller:
+    token = exchange.bearer_token
+    if caller := core.keyring.authenticate(token):
+        return caller
+    status, challenge = 401, "Bearer"
+    text = "Send a valid access key in the header `Authorization: Bearer KEY`"
+    if core.config.jwt:
+        challenge += f' resource_metadata="{core.public_url}{_WELL_KNOWN}/mcp"'
+        text = "Send a valid access key or login token in the header `Authorization: Bearer TOKEN`"
+        if token.count(".") == 2:
+            try:
+                return await core.identity.authenticate(token)
+            except Refused as refusal:
+                status, code = (
+                    (403, "insufficient_scope") if isinstance(refusal, NoGroup) else (401, "invalid_token")
+                )
+                challenge += f', error="{code}"'
+                text = f"The token was refused: {refusal}"
+    exchange.response_headers.append((b"www-authenticate", challenge.encode()))
+    raise RpcError(jsonrpc.INVALID_REQUEST, text, status=status)
+
+
+async def serve_metadata(core: Core, settings: Jwt, exchange: Exchange) -> None:
+    exchange.response_headers += guard.cors_headers(core.config, exchange.headers)
+    if exchange.method == "OPTIONS":
+        await exchange.respond(204)
+    elif exchange.method in ("GET", "HEAD"):
+        metadata = {
+            "resource": f"{core.public_url}/mcp",
+            "authorization_servers": [settings.issuer],
+            "bearer_methods_supported": ["header"],
+        }
+        await exchange.respond(200, jsonrpc.encode(metadata))
+    else:
+        exchange.response_headers.append((b"allow", b"GET, HEAD"))
+        raise RpcError(jsonrpc.INVALID_REQUEST, "This path takes GET", status=405)
+
+
+class SseStreams:
+    """An HTTP+SSE message runs as its stream's caller, so its own token has to be of the same group."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, list[Caller]] = {}
+
+    async def connect(self, core: Core, exchange: Exchange, caller: Caller) -> None:
+        if caller.claimed is None:
+            return await sse.connect(core, exchange, caller)
+        own = self._open.setdefault(caller.id, [])
+        own.append(caller)
+        try:
+            await sse.connect(core, exchange, caller)
+        finally:
+            own.remove(caller)
+            if not own:
+                del self._open[caller.id]
+
+    async def post(self, core: Core, exchange: Exchange, caller: Caller) -> None:
+        claims = {other.claimed or frozenset() for other in self._open.get(caller.id, ())}
+        if any(core.keyring.subjects.group_for(claimed) != caller.group for claimed in claims):
+            text = "This subject has a stream open under another group; close it and connect with this token"
+            raise RpcError(jsonrpc.INVALID_REQUEST, text, status=409)
+        await sse.post(core, exchange, caller)

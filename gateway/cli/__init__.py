@@ -11,10 +11,12 @@ from gateway.cli.approvals import approvals
 from gateway.cli.backup import backup
 from gateway.cli.check import check
 from gateway.cli.demo import demo
+from gateway.cli.explain import explain
 from gateway.cli.import_servers import import_servers
 from gateway.cli.init import init
 from gateway.cli.keys import keys
 from gateway.cli.openapi import openapi
+from gateway.cli.pins import pins
 from gateway.cli.serve import serve
 from gateway.errors import OperatorError
 
@@ -50,7 +52,20 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[serve, demo, init, check, keys, admin_token, approvals, openapi, import_servers, backup],
+    commands=[
+        serve,
+        demo,
+        init,
+        check,
+        keys,
+        admin_token,
+        approvals,
+        pins,
+        explain,
+        openapi,
+        import_servers,
+        backup,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="trio-mcp-gateway %(version)s")

@@ -1,6 +1,7 @@
 import os
 import sys
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -20,22 +21,35 @@ _COUNTED = ("servers", "apis", "key_groups", "access_keys")
 @click.command()
 @config_option
 @click.option("--connect", is_flag=True, help="Also reach each upstream and list its tools.")
-def check(config_file: ConfigFile, connect: bool) -> None:
+@click.option(
+    "--against",
+    metavar="OLD_FILE",
+    type=click.Path(path_type=Path),
+    help="Also show how access differs from this config's, and exit 1 if it widens.",
+)
+def check(config_file: ConfigFile, connect: bool, against: Path | None) -> None:
     """Validate the config, and report every problem in it."""
     from gateway.config.load import load_config
 
-    config, rest = _with_state(load_config(config_file.path, os.environ, console_groups))
+    loaded = load_config(config_file.path, os.environ, console_groups)
+    config, rest = _with_state(loaded)
     if config.tls:
         from gateway.web.server import tls_context
 
         tls_context(config.tls)
     counts = ", ".join(f"{part}: {len(getattr(config, part))}" for part in _COUNTED)
     click.echo(f"{config_file.path} is valid ({counts})")
+    passed, live = True, dict[str, list[str]]()
     if connect:
         import trio
 
-        if not trio.run(_connect, config, rest):
-            sys.exit(1)
+        passed, live = trio.run(_connect, config, rest)
+    if against:
+        from gateway.cli.against import read_old, report
+
+        passed &= not report(against, read_old(against, loaded.config, config), config, live)
+    if not passed:
+        sys.exit(1)
 
 
 def _with_state(loaded: "LoadedConfig") -> "tuple[Config, dict[str, RestApi]]":
@@ -69,7 +83,8 @@ def _with_state(loaded: "LoadedConfig") -> "tuple[Config, dict[str, RestApi]]":
     return config, rest
 
 
-async def _connect(config: "Config", rest: "dict[str, RestApi]") -> bool:
+async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, dict[str, list[str]]]:
+    """Whether every upstream answered, and the names of their tools."""
     import trio
 
     from gateway import logs
@@ -93,5 +108,6 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> bool:
                 )
             )
         reached = not any(upstream.problem for upstream in fleet.upstreams.values())
+        live = {name: [tool.name for tool in up.tools or ()] for name, up in fleet.upstreams.items()}
         fleet.stop()
-    return reached
+    return reached, live

@@ -72,7 +72,7 @@ def status(core: Core, place: Place) -> Json:
     if upstream is None:
         state = "unhealthy" if trouble else "disabled"
         idle = {"detail": "", "tools": 0, "breaker": "closed", "in_flight": 0, "queued": 0}
-        return {"state": state, "reason": trouble, **idle, "unmatched_tools": []}
+        return {"state": state, "reason": trouble, **idle, "held_tools": 0, "unmatched_tools": []}
     if upstream.state == "circuit_open":
         trouble = upstream.health.breaker_reason
     elif upstream.problem:
@@ -83,6 +83,7 @@ def status(core: Core, place: Place) -> Json:
         "reason": trouble,
         "detail": upstream.connector.detail,
         "tools": len(core.fleet.catalog.shelves[name].tools),
+        "held_tools": core.pins.held_count(name),
         "breaker": upstream.health.breaker.state,
         "in_flight": upstream.calls_in_flight,
         "queued": core.fleet.throttles[name].queued,

@@ -7,7 +7,7 @@ from gateway.errors import ConfigError, Conflict, NotFound, OperatorError, State
 from gateway.service.admin.common import Stale
 from gateway.service.admin.logins import GAP_SECS, MOST_WAITING, Brake, Slowed
 from gateway.service.core import Core
-from gateway.web.admin import approvals, history, keys, objects, session, workbench
+from gateway.web.admin import approvals, explanations, history, keys, objects, pins, session, workbench
 from gateway.web.admin.common import error_reply
 
 PREFIX = "/console/api"
@@ -25,7 +25,7 @@ _MOST_PROBLEMS = 100
 def build_api(core: Core, brake: Brake) -> Blueprint:
     api = Blueprint("admin", __name__, url_prefix=PREFIX)
     session.add_routes(api, core, brake)
-    for resource in (objects, keys, approvals, history, workbench):
+    for resource in (objects, keys, approvals, history, workbench, pins, explanations):
         resource.add_routes(api, core)
     return api
 

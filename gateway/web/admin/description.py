@@ -62,6 +62,7 @@ _SCHEMAS = {
         reason=_maybe(TEXT),
         detail=TEXT,
         tools=WHOLE,
+        held_tools=WHOLE,
         breaker=_BREAKER,
         in_flight=WHOLE,
         queued=WHOLE,
@@ -148,6 +149,17 @@ _SCHEMAS = {
             )
         ),
     ),
+    "ToolChange": _record(server=TEXT, tool=TEXT, change=_among("new", "changed"), diff=TEXT, digest=TEXT),
+    "Explanation": _record(
+        allowed=FLAG,
+        verdict=_among("allow", "approve", "deny"),
+        approver=_maybe(TEXT),
+        field=_maybe(TEXT),
+        pattern=_maybe(TEXT),
+        sentence=TEXT,
+        depends_on=_array(TEXT),
+        by_name=FLAG,
+    ),
     "Preview": _record(
         tools=_array(
             _record(
@@ -183,6 +195,7 @@ class Route(NamedTuple):
     query: Json | None = None
     statuses: tuple[int, ...] = (200,)
     media_type: str = "application/json"
+    needs_body: bool = True
 
 
 def _editing(path: str, noun: str, item: Json, new: Json, change: Json) -> Iterator[Route]:
@@ -229,6 +242,20 @@ def _routes() -> Iterator[Route]:
         Route("POST /test-connection", "Try a server without saving it", trial, _ref("ServerChange")),
         Route("POST /preview", "See what a key group would get", _ref("Preview"), _ref("KeyGroupChange")),
         Route("POST /playground", "List, search or call as a key", played, play),
+        Route(
+            "POST /explain",
+            "See what a call would meet, without making it",
+            _ref("Explanation"),
+            _record({"arguments": _maybe(OBJECT)}, key=TEXT, tool=TEXT),
+        ),
+        Route("GET /mcp-servers/{name}/tool-changes", "List the held tools", _items(_ref("ToolChange"))),
+        Route(
+            "POST /mcp-servers/{name}/tool-changes/{tool}/accept",
+            "Accept a held tool",
+            _record(server=TEXT, tool=TEXT, accepted=FLAG),
+            _record({"digest": TEXT}),
+            needs_body=False,
+        ),
         Route("POST /documents", "Store an OpenAPI document", upload, _record(filename=TEXT, content=TEXT)),
         Route("GET /apis/{name}/operations", "List the operations of the API's document", _items(operation)),
         Route(
@@ -313,7 +340,10 @@ def _operation(route: Route) -> Json:
         "responses": responses | {"default": {"$ref": "#/components/responses/Error"}},
     }
     if route.body:
-        operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": route.body}}}
+        operation["requestBody"] = {
+            "required": route.needs_body,
+            "content": {"application/json": {"schema": route.body}},
+        }
     return operation | ({"security": []} if route.line == "POST /session" else {})
 
 

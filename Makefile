@@ -6,7 +6,7 @@ INSTALL := -m pip install -qq --disable-pip-version-check --require-hashes -r
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest \
 	--generate-hashes --custom-compile-command "make lock"
 
-.PHONY: help demo test test-packaging soak lint pyz peers lock
+.PHONY: help demo test test-packaging soak bench lint pyz peers lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-15s %s\n", $$1, $$2}'
@@ -22,6 +22,9 @@ test-packaging: .venv/.dev ## Run the .pyz, the wheel and the nginx example outs
 
 soak: .venv/.runtime ## Load the gateway while upstreams fail, for some minutes; ARGS=--short takes 30 s
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+bench: .venv/.dev ## Compare speed with other gateways, for some ten minutes (needs wrk); ARGS=--help
+	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 lint: .venv/.dev ## Check style, formatting and types
 	$(BIN)/ruff check .

@@ -1,0 +1,64 @@
+"""What every part of the benchmark shares: turns, tables and verdicts."""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.bench.load import Run, Target
+
+T = TypeVar("T")
+CONNECTIONS = 32
+_CALLS_A_CONNECTION = 15
+
+
+@dataclass
+class Bench:
+    root: Path
+    upstream: Target
+    rounds: int
+    seconds: int
+    other_cores: list[float] = field(default_factory=list)
+    missed: bool = False
+
+    def folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.root))
+
+    def load(self, target: Target, connections: int = CONNECTIONS) -> Run:
+        """A slow target gets a longer turn, or the calls in flight at its end would be much of its work."""
+        seconds = max(self.seconds, round(_CALLS_A_CONNECTION * connections / target.rate))
+        run = target.load(connections, seconds, self.upstream.process)
+        self.other_cores.append(run.other_cores)
+        return run
+
+    def in_turns(self, targets: Mapping[str, Target], measure: Callable[[Target], T]) -> dict[str, list[T]]:
+        """Each gets a turn in every round, so that a change in the machine's speed meets them all."""
+        results: dict[str, list[T]] = {name: [] for name in targets}
+        for number in range(self.rounds):
+            say(f"round {number + 1} of {self.rounds}")
+            for name in list(targets)[:: -1 if number % 2 else 1]:
+                results[name].append(measure(targets[name]))
+        return results
+
+    def judge(self, what: str, figure: str, met: bool) -> None:
+        print(f"{'met   ' if met else 'MISSED'} {what}: {figure}")
+        self.missed |= not met
+
+
+def median(runs: Iterable[Run], figure: str) -> float:
+    return float(statistics.median(getattr(run, figure) for run in runs))
+
+
+def table(*rows: Iterable[str]) -> None:
+    head, *body = (list(row) for row in rows)
+    print()
+    for row in (head, ["---", *["--:"] * (len(head) - 1)], *body):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def say(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)

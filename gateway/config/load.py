@@ -81,7 +81,7 @@ def load_config(
     path: Path, environ: Mapping[str, str], console_groups: ConsoleGroups = _no_groups
 ) -> LoadedConfig:
     """Raises ConfigError with every problem in the file, and in the policy file that it names."""
-    source, document = _read(path)
+    source, document = read_source(path)
     path = path.absolute()
     problems = source.duplicates()
     widened = _with_console_groups(document, path.parent, environ, console_groups)
@@ -98,7 +98,7 @@ def load_config(
         raise ConfigError(problems)
     own_groups = {name: config.key_groups[name] for name in document.get("key_groups", {})}
     config = config.model_copy(update={"key_groups": own_groups})
-    return _merged(LoadedConfig(config, path, document, (path, *files), source.problem), policy)
+    return with_policy(LoadedConfig(config, path, document, (path, *files), source.problem), policy)
 
 
 def _with_console_groups(
@@ -121,7 +121,7 @@ def _with_console_groups(
 def empty_config(folder: Path, environ: Mapping[str, str] | None = None) -> LoadedConfig:
     """The config when there is no file. With `environ`, it has the APIs of a policy file named there."""
     empty = LoadedConfig(build_config({}, folder.absolute(), {})[0], None, {}, ())
-    return _merged(empty, _load_policy({}, folder, environ or {}))
+    return with_policy(empty, _load_policy({}, folder, environ or {}))
 
 
 def _load_policy(main: Mapping[str, Any], folder: Path, environ: Mapping[str, str]) -> LoadedConfig | None:
@@ -135,7 +135,7 @@ def _load_policy(main: Mapping[str, Any], folder: Path, environ: Mapping[str, st
         path = Path(named).expanduser().absolute()
     else:
         return None
-    source, document = _read(path)
+    source, document = read_source(path)
     problems = source.duplicates()
     for key in document.keys() - {"version", "apis"}:
         del document[key]
@@ -154,7 +154,7 @@ def _load_policy(main: Mapping[str, Any], folder: Path, environ: Mapping[str, st
     return LoadedConfig(config, path, document, (path, *files), source.problem)
 
 
-def _merged(main: LoadedConfig, policy: LoadedConfig | None) -> LoadedConfig:
+def with_policy(main: LoadedConfig, policy: LoadedConfig | None) -> LoadedConfig:
     if policy is None:
         return main
 
@@ -188,7 +188,7 @@ def load_outline(
     path: Path, environ: Mapping[str, str], console_groups: ConsoleGroups = _no_groups
 ) -> Outline:
     """As strict as `load_config`, except that only `state` needs its variables, and no named file is read."""
-    source, document = _read(path)
+    source, document = read_source(path)
     surroundings = Surroundings(path.absolute().parent, files_must_exist=False)
     document = _with_console_groups(document, surroundings.folder, environ, console_groups)
     expanded, unset, faults = _expand(document, environ)
@@ -230,7 +230,7 @@ def _refusal(problems: list[Problem]) -> ConfigError:
     return ConfigError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))
 
 
-def _read(path: Path) -> tuple[Document, dict[str, Any]]:
+def read_source(path: Path) -> tuple[Document, dict[str, Any]]:
     source = read_document(path, max_bytes=MAX_CONFIG_BYTES, defer_duplicates=True)
     if not isinstance(source.value, dict):
         # An empty file is more often a save in progress than a wish to serve nothing.

@@ -101,6 +101,7 @@ class Limits(Section):
     max_calls_per_key: values.Count = 1_000
     max_connections: values.Count = 20_000
     session_idle_secs: values.Seconds = 3600
+    state_grace_secs: values.Seconds = 300
     drain_secs: values.Seconds = 30
 
 

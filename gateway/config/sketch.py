@@ -27,7 +27,7 @@ class Sketch(NamedTuple):
 
 def load_sketch(path: Path, environ: Mapping[str, str], also: Collection[str] = ()) -> Sketch:
     """`also` names further sections to keep. A group that the file only refers to is left undefined."""
-    source, written = load._read(path)
+    source, written = load.read_source(path)
     if source.has_duplicates:
         raise ConfigError(source.duplicates())
     # A misspelt section is kept, so that it is refused.
@@ -48,7 +48,7 @@ def load_sketch(path: Path, environ: Mapping[str, str], also: Collection[str] = 
     if not named:
         return Sketch(loaded, lacking)
     policy = load_sketch(Path(named).expanduser(), {**environ, load.POLICY_VARIABLE: ""}, ())
-    return Sketch(load._merged(loaded, policy.loaded), lacking | policy.lacking)
+    return Sketch(load.with_policy(loaded, policy.loaded), lacking | policy.lacking)
 
 
 def _groups_referred_to(document: dict[str, Any]) -> list[str]:

@@ -26,6 +26,9 @@ class Bucket:
         """The level may go below zero, since a result's size is known only afterwards."""
         self._level, self._at = self.level(now) - amount, now
 
+    def restore(self, level: float, at: float) -> None:
+        self._level, self._at = level, at
+
     def is_full(self, now: float) -> bool:
         return self.level(now) >= self._capacity
 
@@ -51,6 +54,14 @@ class Allowance:
             for bucket, cost in costs:
                 bucket.take(cost, now)
         return wait
+
+    def levels(self, now: float) -> list[float | None]:
+        return [bucket.level(now) if bucket else None for bucket in (self._requests, self._tokens)]
+
+    def restore(self, levels: list[float | None], at: float) -> None:
+        for bucket, level in zip((self._requests, self._tokens), levels, strict=True):
+            if bucket and level is not None:
+                bucket.restore(level, at)
 
     def charge(self, result_tokens: int, now: float) -> None:
         if self._tokens:

@@ -1,9 +1,11 @@
 """The services, wired together. The web layer is given this and nothing else."""
 
-import secrets
+from collections.abc import Mapping
 
 import trio
 
+from gateway.errors import RpcError
+from gateway.protocol import jsonrpc
 from gateway.service.announcements import Announcements
 from gateway.service.approvals.desk import ApprovalDesk
 from gateway.service.approvals.ledger import Ledger
@@ -11,10 +13,15 @@ from gateway.service.approvals.notices import Notices
 from gateway.service.approvals.running import Runner
 from gateway.service.audit import AuditLog
 from gateway.service.calls import Calls
+from gateway.service.cluster.forwarding import Forwarding
+from gateway.service.cluster.limits import SharedLimits
+from gateway.service.cluster.mail import Mail
+from gateway.service.cluster.members import Members
+from gateway.service.cluster.roaming import Roaming
 from gateway.service.dispatch import Dispatcher
 from gateway.service.fleet import Fleet
-from gateway.service.identity import Identity
-from gateway.service.keyring import Keyring
+from gateway.service.identity import Identity, Refused
+from gateway.service.keyring import Caller, Keyring
 from gateway.service.library import Librarian
 from gateway.service.methods import Methods
 from gateway.service.metrics import Metrics
@@ -31,10 +38,17 @@ from gateway.upstream.connector import Owner
 
 class Core:
     def __init__(
-        self, configurator: Configurator, database: Database, sealer: Sealer, metrics: Metrics, url: str
+        self,
+        configurator: Configurator,
+        database: Database,
+        sealer: Sealer,
+        members: Members,
+        metrics: Metrics,
+        url: str,
     ) -> None:
         self.configurator = configurator
         self.database = database
+        self.members = members
         self.metrics = metrics
         self._url = url
         self.config = configurator.current.config
@@ -45,12 +59,15 @@ class Core:
         self.identity = Identity(self.keyring)
         self.audit = AuditLog(database, sealer, metrics, lambda: self.config.audit)
         self.pins = Pins(database)
-        self.fleet = Fleet(self.audit.record_breaker, self.pins)
+        self.shared_limits = SharedLimits(database, members)
+        self.fleet = Fleet(
+            self.audit.record_breaker, self.pins, self.shared_limits if members.shared else None
+        )
         self.pins.on_change = self.fleet.reshelve
-        self.sessions = Sessions(self.config.limits, self._session_ended)
+        self.sessions = Sessions(self.config.limits, self._session_ended, self._tell_upstreams)
         self.vetting = Vetting(self.fleet, self.keyring)
         self._dispatcher = Dispatcher(self.fleet, self.vetting, RelayedState(sealer))
-        self.ledger = Ledger(database, sealer, process=secrets.token_hex(8))
+        self.ledger = Ledger(database, sealer, members.process)
         self.runner = Runner(self.ledger, self.vetting, self._dispatcher)
         self.notices = Notices(lambda: self.config.approvals.webhook, lambda: self.public_url)
         self._desk = ApprovalDesk(
@@ -72,7 +89,26 @@ class Core:
         self.methods = Methods(
             self.fleet, self.keyring, calls, self.search, librarian, self.announcements, self.live_calls
         )
+        self.mail = Mail(database, sealer, members)
+        self.roaming = Roaming(self.sessions, database, sealer, members, self.mail)
+        forwarding = Forwarding(
+            self.methods, self.fleet, self.roaming, database, members, self.mail, self.caller_of
+        )
+        self.answer = forwarding.answer if members.shared else self.methods.answer
         self._admit(configurator.current)
+
+    async def caller_of(self, headers: Mapping[str, str]) -> Caller:
+        """For a request that another process has admitted and passed on."""
+        token = headers.get("authorization", "").partition(" ")[2].strip()
+        try:
+            return self.keyring.authenticate(token) or await self.identity.authenticate(token)
+        except Refused:
+            raise RpcError(jsonrpc.INVALID_REQUEST, "The access key no longer works", status=401) from None
+
+    @property
+    def out_of_touch(self) -> bool:
+        """A host that cannot see the shared state may have missed revocations, so it serves only for a while."""
+        return self.members.across_hosts and self.members.cut_off_secs > self.config.limits.state_grace_secs
 
     @property
     def public_url(self) -> str:
@@ -97,3 +133,6 @@ class Core:
 
     def _session_ended(self, session: ClientSession) -> None:
         self.fleet.release(Owner(session.key_id, session.id).__eq__)
+
+    def _tell_upstreams(self, session: ClientSession, method: str) -> None:
+        self.fleet.tell(Owner(session.key_id, session.id), method)

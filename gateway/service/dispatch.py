@@ -14,6 +14,7 @@ from gateway.service.fleet import Fleet
 from gateway.service.relay import CallerRelay
 from gateway.service.request import Request
 from gateway.service.rounds import RelayedState
+from gateway.service.throttle import Slot
 from gateway.service.vetting import Errand, Intent, UnknownTool, Vetting, forwarded_headers
 from gateway.upstream.connector import Call
 from gateway.upstream.supervisor import Supervisor
@@ -47,37 +48,33 @@ class Dispatcher:
     async def send(self, request: Request, intent: Intent | Errand, claim: Claim | None = None) -> Json:
         """With `claim`, that is the last step before sending, and the call then outlasts its caller."""
         key_id, throttle = request.caller.id, self._fleet.throttles[intent.upstream.name]
-        deadline = trio.current_time() + intent.upstream.settings.timeout_secs
+        deadline, catalog = trio.current_time() + intent.upstream.settings.timeout_secs, self._fleet.catalog
         self._refuse_if_paused(intent.upstream.name)
         intent.upstream.health.refuse_if_unwell()
-        throttle.check_rate(key_id, intent.arguments)
-        slots = throttle.slots(key_id)
-        queued = slots is not None and await self._take_slot(slots, intent.upstream.name, deadline)
+        await throttle.check_rate(key_id, intent.arguments)
+        slot = throttle.slot(key_id)
         try:
-            if queued:
-                intent = self._vet_again(request, intent)
+            if slot and not slot.take_if_free():
+                await self._wait_for(slot, intent.upstream.name, deadline)
+            if self._fleet.catalog is not catalog or self._vetting.is_stale(request.caller):
+                intent = self._vet_again(request, intent)  # it has waited, and things have moved on
             result = await self._send_now(request, intent, claim, deadline)
         finally:
-            if slots is not None:
-                slots.release()
-        throttle.charge(key_id, result)
+            if slot:
+                await slot.release()
+        await throttle.charge(key_id, result)
         return result
 
     def _refuse_if_paused(self, server: str) -> None:
         if server in self._fleet.paused:
             raise CallFailure("unavailable", f"An administrator has paused the server {server}. {_NOT_RUN}")
 
-    async def _take_slot(self, slots: trio.CapacityLimiter, server: str, deadline: float) -> bool:
-        """Returns whether the call had to wait."""
-        try:
-            slots.acquire_nowait()
-            return False
-        except trio.WouldBlock:
-            scope = self._scope_until(deadline)
+    async def _wait_for(self, slot: Slot, server: str, deadline: float) -> None:
+        scope = self._scope_until(deadline)
         try:
             with scope:
-                await slots.acquire()
-                return True
+                await slot.take()
+                return
         finally:
             self._in_flight.remove(scope)
         text = f"Time ran out while this key's other calls to {server} went first (max_concurrency)."

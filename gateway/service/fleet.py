@@ -7,6 +7,7 @@ import trio
 
 from gateway.config.model import Api, Config, KeyGroup, Server
 from gateway.policy.breaker import BreakerState
+from gateway.service.cluster.limits import SharedLimits
 from gateway.service.keyring import Caller
 from gateway.service.pins import Pins
 from gateway.service.throttle import Throttle
@@ -24,16 +25,23 @@ BreakerLog = Callable[[str, BreakerState, str], None]
 
 
 class Fleet:
-    def __init__(self, on_breaker: BreakerLog = lambda *_: None, pins: Pins | None = None) -> None:
+    def __init__(
+        self,
+        on_breaker: BreakerLog = lambda *_: None,
+        pins: Pins | None = None,
+        shared_limits: SharedLimits | None = None,
+    ) -> None:
         self.upstreams: dict[str, Supervisor] = {}
         self.throttles: dict[str, Throttle] = {}
         self.catalog = Catalog((), {})
         self.catalog_replaced = trio.Event()
         self.watchers: set[Callable[[], None]] = set()
         self.ready = trio.Event()
+        self.stateful: frozenset[str] = frozenset()
         self.paused: frozenset[str] = frozenset()
         self._on_breaker = on_breaker
         self._pins = pins
+        self._shared_limits = shared_limits
         self._groups: dict[str, Group] = {}
         self._shelves: dict[str, Shelf] = {}
         self._libraries: dict[tuple[str, str | None], Library] = {}
@@ -74,12 +82,14 @@ class Fleet:
             self.upstreams.pop(name).retire()
             del self.throttles[name], self._shelves[name]
             self._logged.pop(name, None)
+            if self._pins:
+                self._pins.forget(name)
         for name, settings in wanted.items():
             self._apply_one(name, settings, rest.get(name))
         self.publish()
 
     def _apply_one(self, name: str, settings: Server | Api, rest: RestApi | None) -> None:
-        self.throttles.setdefault(name, Throttle(name, settings)).reconfigure(settings)
+        self.throttles.setdefault(name, Throttle(name, settings, self._shared_limits)).reconfigure(settings)
         old = self.upstreams.get(name)
         if old and old.can_become(settings, rest):
             old.reconfigure(settings, rest)
@@ -188,6 +198,7 @@ class Fleet:
         upstreams = self.upstreams.values()
         hidden = [upstream.name for upstream in upstreams if upstream.state in ("unhealthy", "circuit_open")]
         hidden += self.paused
+        self.stateful = frozenset(upstream.name for upstream in upstreams if upstream.stateful)
         self._unsettled = [
             up
             for up in upstreams

@@ -29,6 +29,11 @@ def _invalid_state() -> RpcError:
     )
 
 
+def holder_of(state: object) -> str | None:
+    """The process in which this state's call is alive."""
+    return state.split(".")[1] if isinstance(state, str) and state.startswith(_LIVE) else None
+
+
 class RelayedState:
     """Binds an upstream's state to the key and the tool: to the upstream, all callers are the gateway."""
 

@@ -12,6 +12,7 @@ from gateway.config.model import Limits
 from gateway.errors import RpcError
 from gateway.protocol import jsonrpc, revisions
 from gateway.protocol.jsonrpc import Json, RequestId
+from gateway.service.keyring import Caller
 from gateway.service.tripwire import Tripwire
 
 
@@ -39,7 +40,10 @@ class ClientSession:
     capabilities: Json = field(default_factory=dict)
     initialized: bool = False
     # Takes the messages that the client posts, if the session is an HTTP+SSE stream.
-    inbox: Callable[[object, dict[str, str]], None] | None = None
+    inbox: Callable[[object, Caller, dict[str, str]], None] | None = None
+    # Tells the other processes, if the session is one that they serve too.
+    elsewhere: Callable[..., None] | None = None
+    used: bool = False  # since they were last told
     ended: Tripwire = field(default_factory=Tripwire)
     streams: list[Client] = field(default_factory=list)
     log_level: str = "debug"
@@ -57,6 +61,8 @@ class ClientSession:
     def notify(self, message: Json) -> None:
         if self.streams and self.initialized:
             self.streams[-1].notify(message)
+        elif self.elsewhere:
+            self.elsewhere(for_client=message)
 
     @contextmanager
     def running(self, request_id: RequestId) -> Iterator[trio.CancelScope]:
@@ -86,14 +92,16 @@ class ClientSession:
                     )
                 )
 
-    def take_answer(self, response: Json) -> None:
+    def take_answer(self, response: Json) -> bool:
         if waiting := self._questions.pop(jsonrpc.id_of(response), None):
             waiting.send_nowait(response)
+        return waiting is not None
 
-    def cancel(self, request_id: object) -> None:
-        for scope, running_id in self._in_flight.items():
-            if running_id == request_id:
-                scope.cancel()
+    def cancel(self, request_id: object) -> bool:
+        scopes = [scope for scope, running_id in self._in_flight.items() if running_id == request_id]
+        for scope in scopes:
+            scope.cancel()
+        return bool(scopes)
 
     def end(self) -> None:
         self.ended.trip()
@@ -102,16 +110,25 @@ class ClientSession:
 
 
 class Sessions:
-    def __init__(self, limits: Limits, on_end: Callable[[ClientSession], None]) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        on_end: Callable[[ClientSession], None],
+        tell_upstreams: Callable[[ClientSession, str], None],
+    ) -> None:
+        self._tell_upstreams = tell_upstreams
         self.limits = limits
         self._on_end = on_end
         self._by_key: dict[str, dict[str, ClientSession]] = {}
         self._count = 0
 
+    def __iter__(self) -> Iterator[ClientSession]:
+        return iter([session for own in self._by_key.values() for session in own.values()])
+
     def __len__(self) -> int:
         return self._count
 
-    def open(self, key_id: str) -> ClientSession:
+    def open(self, key_id: str, session_id: str | None = None) -> ClientSession:
         """At a limit, an idle session makes room: many clients never say goodbye."""
         own = self._by_key.get(key_id, {})
         if len(own) >= self.limits.max_sessions_per_key or self._count >= self.limits.max_sessions:
@@ -123,7 +140,7 @@ class Sessions:
                 text = "Too many open sessions (limits.max_sessions, limits.max_sessions_per_key); close some"
                 raise RpcError(jsonrpc.INTERNAL_ERROR, text, status=429)
             self.end(min(idle, key=lambda session: session.last_used))
-        session = ClientSession(secrets.token_urlsafe(24), key_id, trio.current_time())
+        session = ClientSession(session_id or secrets.token_urlsafe(24), key_id, trio.current_time())
         self._by_key.setdefault(key_id, {})[session.id] = session
         self._count += 1
         return session
@@ -131,12 +148,27 @@ class Sessions:
     def exists(self, session_id: str, key_id: str) -> bool:
         return session_id in self._by_key.get(key_id, ())
 
+    def get(self, session_id: str, key_id: str) -> ClientSession | None:
+        return self._by_key.get(key_id, {}).get(session_id)
+
+    def take(self, session: ClientSession, message: Json) -> bool:
+        """Act on a client's notification or response. False if another process may have to."""
+        method = message.get("method")
+        if method is None:
+            return session.take_answer(message)
+        if method == "notifications/cancelled":
+            return session.cancel(jsonrpc.params_of(message).get("requestId"))
+        if method == "notifications/roots/list_changed":
+            self._tell_upstreams(session, method)
+            return False
+        return True
+
     def find(self, session_id: str, key_id: str) -> ClientSession:
         """Another key's session looks like none at all."""
         session = self._by_key.get(key_id, {}).get(session_id)
         if session is None:
             raise session_not_found()
-        session.last_used = trio.current_time()
+        session.last_used, session.used = trio.current_time(), True
         return session
 
     def end(self, session: ClientSession) -> None:

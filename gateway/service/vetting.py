@@ -96,6 +96,9 @@ class Vetting:
             offer.tool, arguments, upstream, judgement.approver, forwarded_headers(request, upstream)
         )
 
+    def is_stale(self, caller: Caller) -> bool:
+        return self._keyring.refreshed(caller).group != caller.group
+
     def again(self, request: Request, dotted_name: str, arguments: Json) -> Intent | None:
         """The same call as it would be judged now; None if it is no longer allowed."""
         offer = self._fleet.catalog.view(self._keyring.refreshed(request.caller).group).find(dotted_name)

@@ -72,6 +72,12 @@ def unfinished(db: Connection) -> list[Approval]:
     return _select(db, f"state {_among(OPEN)} OR state = 'claimed'", *OPEN)
 
 
+def owners(db: Connection) -> set[str]:
+    """The processes that have something unfinished."""
+    query = f"SELECT DISTINCT process FROM approvals WHERE state {_among(OPEN)} OR state = 'claimed'"
+    return {row[0] for row in db.execute(query, OPEN)}
+
+
 def count_open(db: Connection, key_id: str) -> int:
     query = f"SELECT COUNT(*) FROM approvals WHERE state {_among(OPEN)} AND key_id = ?"
     return int(db.execute(query, (*OPEN, key_id)).fetchone()[0])

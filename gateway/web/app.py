@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import trio
@@ -29,11 +30,11 @@ class App:
         self._request_ids = (f"{core.ledger.process[:8]}-{number:x}" for number in itertools.count(1))
         self._core = core
         self._site = build_site(core)
-        streams = bearer.SseStreams()
+        core.mail.services["stream"] = partial(sse.take_passed_on, core)
         self._routes: dict[str, dict[str, Route]] = {
             "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
-            "/mcp/sse": {"GET": streams.connect},
-            sse.MESSAGES_PATH: {"POST": streams.post},
+            "/mcp/sse": {"GET": sse.connect},
+            sse.MESSAGES_PATH: {"POST": sse.post},
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -66,6 +67,10 @@ class App:
             await exchange.respond(204)
             return
         caller = await bearer.admit(self._core, exchange)
+        if self._core.out_of_touch:
+            raise RpcError(
+                jsonrpc.INTERNAL_ERROR, "This host has lost its state database for too long", status=503
+            )
         if server:
             if not self._core.fleet.catalog.offers_server(caller.group, server):
                 raise RpcError(jsonrpc.INVALID_PARAMS, "Unknown server", status=404)

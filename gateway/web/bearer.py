@@ -6,7 +6,7 @@ from gateway.protocol import jsonrpc
 from gateway.service.core import Core
 from gateway.service.identity import NoGroup, Refused
 from gateway.service.keyring import Caller
-from gateway.web import guard, sse
+from gateway.web import guard
 from gateway.web.exchange import Exchange
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
@@ -49,29 +49,3 @@ async def serve_metadata(core: Core, settings: Jwt, exchange: Exchange) -> None:
     else:
         exchange.response_headers.append((b"allow", b"GET, HEAD"))
         raise RpcError(jsonrpc.INVALID_REQUEST, "This path takes GET", status=405)
-
-
-class SseStreams:
-    """An HTTP+SSE message runs as its stream's caller, so its own token has to be of the same group."""
-
-    def __init__(self) -> None:
-        self._open: dict[str, list[Caller]] = {}
-
-    async def connect(self, core: Core, exchange: Exchange, caller: Caller) -> None:
-        if caller.claimed is None:
-            return await sse.connect(core, exchange, caller)
-        own = self._open.setdefault(caller.id, [])
-        own.append(caller)
-        try:
-            await sse.connect(core, exchange, caller)
-        finally:
-            own.remove(caller)
-            if not own:
-                del self._open[caller.id]
-
-    async def post(self, core: Core, exchange: Exchange, caller: Caller) -> None:
-        claims = {other.claimed or frozenset() for other in self._open.get(caller.id, ())}
-        if any(core.keyring.subjects.group_for(claimed) != caller.group for claimed in claims):
-            text = "This subject has a stream open under another group; close it and connect with this token"
-            raise RpcError(jsonrpc.INVALID_REQUEST, text, status=409)
-        await sse.post(core, exchange, caller)

@@ -14,7 +14,6 @@ from gateway.service.keyring import Caller
 from gateway.service.request import Request
 from gateway.service.sessions import Client, ClientSession, session_not_found
 from gateway.service.tripwire import Tripwire
-from gateway.upstream.connector import Owner
 from gateway.web.exchange import Exchange
 from gateway.web.stream import EventStream
 
@@ -83,12 +82,8 @@ class LegacyConversation:
     async def _answer_one(self, message: Json, client: Client) -> bytes | None:
         session, params = self._session, jsonrpc.params_of(message)
         if not jsonrpc.is_request(message):
-            if session and message.get("method") == "notifications/cancelled":
-                session.cancel(params.get("requestId"))
-            elif session and message.get("method") == "notifications/roots/list_changed":
-                self._core.fleet.tell(Owner(session.key_id, session.id), message["method"])
-            elif session and "method" not in message:
-                session.take_answer(message)
+            if session and not self._core.sessions.take(session, message) and session.elsewhere:
+                session.elsewhere(from_client=message)
             return None
         request = Request(
             message["id"],
@@ -102,9 +97,9 @@ class LegacyConversation:
             client,
         )
         if session is None:
-            return (await self._core.methods.answer(request))[1]
+            return (await self._core.answer(request))[1]
         with session.running(request.id):
-            return (await self._core.methods.answer(request))[1]
+            return (await self._core.answer(request))[1]
         if session.ended.tripped:
             error = RpcError(
                 session_not_found().code, "The session ended; this request may have run all the same"

@@ -54,7 +54,7 @@ async def _post_modern(core: Core, exchange: Exchange, caller: Caller, message: 
         )
         if request.method == "subscriptions/listen":
             return await _listen(core, request, stream)
-        return await core.methods.answer(request)
+        return await core.answer(request)
 
     await _reply(exchange, work, leaving_cancels=True)
 
@@ -93,7 +93,7 @@ async def _listen(core: Core, request: Request, stream: EventStream) -> Answer:
 
 async def _post_legacy(core: Core, exchange: Exchange, caller: Caller, body: Any) -> None:
     opening = isinstance(body, dict) and body.get("method") == "initialize" and "id" in body
-    session = None if opening else _find_session(core, exchange, caller)
+    session = None if opening else await _find_session(core, exchange, caller)
     conversation = messages.LegacyConversation(core, caller, session, exchange.headers)
     messages.check_legacy(body, conversation.revision)
     if opening:
@@ -117,7 +117,7 @@ async def _initialize(core: Core, exchange: Exchange, caller: Caller, message: J
             message, stream
         )
         if session.initialized:
-            exchange.response_headers.append((b"mcp-session-id", session.id.encode()))
+            exchange.response_headers.append((b"mcp-session-id", core.roaming.publish(session).encode()))
         else:
             core.sessions.end(session)
         return 200, reply
@@ -150,20 +150,20 @@ async def _reply(
         await exchange.respond(status if reply else 202, reply or b"")
 
 
-def _find_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession | None:
+async def _find_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession | None:
     if (session_id := exchange.headers.get("mcp-session-id")) is None:
         return None
-    session = core.sessions.find(session_id, caller.id)
+    session = await core.roaming.find(session_id, caller.id)
     if session.inbox is not None:
         raise session_not_found()
     return session
 
 
-def _required_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession:
+async def _required_session(core: Core, exchange: Exchange, caller: Caller) -> ClientSession:
     version = exchange.headers.get("mcp-protocol-version", revisions.ASSUMED)
     if version not in revisions.SUPPORTED:
         raise modern.unsupported_version(version)
-    session = None if version == revisions.MODERN else _find_session(core, exchange, caller)
+    session = None if version == revisions.MODERN else await _find_session(core, exchange, caller)
     if session is None:
         exchange.response_headers.append((b"allow", b"POST"))
         text = f"{exchange.method} needs an Mcp-Session-Id. Clients of HTTP+SSE connect to /mcp/sse."
@@ -172,12 +172,12 @@ def _required_session(core: Core, exchange: Exchange, caller: Caller) -> ClientS
 
 
 async def get(core: Core, exchange: Exchange, caller: Caller) -> None:
-    session = _required_session(core, exchange, caller)
+    session = await _required_session(core, exchange, caller)
     async with messages.session_stream(core, exchange, caller, session) as stream:
         stream.put(sse.COMMENT)
         await messages.until_closing(core, caller, session.ended, stream.gone)
 
 
 async def delete(core: Core, exchange: Exchange, caller: Caller) -> None:
-    core.sessions.end(_required_session(core, exchange, caller))
+    await core.roaming.end(await _required_session(core, exchange, caller))
     await exchange.respond(200)

@@ -43,7 +43,7 @@ async def test_every_route_is_described_and_closed_to_access_keys(gateway):
     paths = (await api(gateway, "GET /openapi.json"))["paths"]
     described = {(method.upper(), f"/console/api{path}") for path in paths for method in paths[path]}
     served = {
-        (method, re.sub(r"<(?:.*:)?(\w+)>", r"{\1}", rule.rule))
+        (method, re.sub(r"<(?:[^<>]*:)?(\w+)>", r"{\1}", rule.rule))
         for rule in build_site(gateway.running.core).url_map.iter_rules()
         for method in rule.methods - {"HEAD"}
         if rule.rule.startswith("/console/api")

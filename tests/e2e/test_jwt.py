@@ -247,7 +247,7 @@ async def test_a_request_is_judged_by_its_own_token(gateway, provider, kind):
 async def test_a_narrow_token_cannot_use_the_stream_of_a_wide_one(gateway, provider):
     client = await gateway.connect("sse", provider.token())
     use(client, provider.token(groups="staff"))
-    assert (await client.post(client.message("tools/list"))).status_code == 409
+    assert "shop.console" not in await client.tool_names()
     use(client, provider.token())
     assert "shop.console" in await client.tool_names()
 

@@ -1,0 +1,1 @@
+"""Several processes on one state. They meet only in the database."""

@@ -1,0 +1,172 @@
+"""Takes a request to the one process that can answer it: the holder of its upstream session or its live call."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import trio
+
+from gateway.errors import CallFailure, RpcError, StateError
+from gateway.protocol import jsonrpc, modern, translate
+from gateway.protocol.jsonrpc import Json
+from gateway.service.cluster.mail import Conversation, Mail, Undelivered
+from gateway.service.cluster.members import Members
+from gateway.service.cluster.roaming import Roaming
+from gateway.service.fleet import Fleet
+from gateway.service.keyring import Caller
+from gateway.service.library import LIST_FIELDS
+from gateway.service.methods import Methods
+from gateway.service.request import Request
+from gateway.service.rounds import holder_of
+from gateway.service.tripwire import Tripwire
+from gateway.store import shared
+from gateway.store.db import Database
+from gateway.tools import builtin
+
+_MAX_REMEMBERED_HOMES = 20_000
+_SUBSCRIPTIONS = ("resources/subscribe", "resources/unsubscribe")
+_ERRANDS = ("prompts/get", "resources/read", "completion/complete")
+
+
+class _FarClient:
+    """A client whose connection is to another process."""
+
+    def __init__(self, conversation: Conversation, streams: bool) -> None:
+        self.gone = Tripwire()
+        self.streams = streams
+        self._conversation = conversation
+        conversation.on_note = lambda _: self.gone.trip()
+
+    def send(self, message: bytes) -> None:
+        self._conversation.note({"send": message.decode()})
+
+    def notify(self, message: Json) -> None:
+        if self.streams:
+            self._conversation.note({"notify": message})
+
+
+class Forwarding:
+    def __init__(
+        self,
+        methods: Methods,
+        fleet: Fleet,
+        roaming: Roaming,
+        database: Database,
+        members: Members,
+        mail: Mail,
+        caller_of: Callable[[dict[str, str]], Awaitable[Caller]],
+    ) -> None:
+        self._methods = methods
+        self._fleet = fleet
+        self._roaming = roaming
+        self._database = database
+        self._members = members
+        self._mail = mail
+        self._caller_of = caller_of
+        self._homes: dict[str, str] = {}
+        mail.services["request"] = self._serve
+
+    async def answer(self, request: Request) -> tuple[int, bytes]:
+        """As `Methods.answer`."""
+        try:
+            process = await self._place_for(request)
+        except StateError:
+            return _unavailable(request, "The gateway cannot reach its state. The call did not run.")
+        if process == self._members.process:
+            answer = await self._methods.answer(request)
+            if request.method == "logging/setLevel" and request.session:
+                await self._roaming.share_log_level(request.session)
+            return answer
+        if reply := await self._forward(request, process):
+            return reply["status"], reply["body"].encode()
+        return _unavailable(
+            request, "The gateway process that had this call was lost. The call may have run all the same."
+        )
+
+    async def _place_for(self, request: Request) -> str:
+        here, session = self._members.process, request.session
+        if holder := holder_of(request.params.get("requestState")):
+            return holder if await self._members.lives(holder) else here
+        if (session and not session.elsewhere) or not self._needs_home(request):
+            return here
+        owner = session.id if session else request.caller.id
+        if self._homes.get(owner) not in self._members.living:
+            if self._members.cut_off_secs:
+                raise StateError
+            if len(self._homes) >= _MAX_REMEMBERED_HOMES:
+                self._homes.clear()
+            home = await self._database.write(shared.settle_home, owner, here, None)
+            if not await self._members.lives(home):
+                home = await self._database.write(shared.settle_home, owner, here, home)
+            self._homes[owner] = home
+        return self._homes.get(owner, here)
+
+    def _needs_home(self, request: Request) -> bool:
+        if request.method in _SUBSCRIPTIONS:
+            return True
+        stateful, server = self._fleet.stateful, request.caller.server
+        if not stateful or (server and server not in stateful):
+            return False
+        if request.method != "tools/call":
+            return request.method in _ERRANDS or (request.method in LIST_FIELDS and server is not None)
+        name, arguments = request.params.get("name"), request.params.get("arguments")
+        if name == builtin.CALL and isinstance(arguments, dict):
+            name = arguments.get("name")
+        offer = self._fleet.view(request.caller).find(name) if isinstance(name, str) else None
+        return offer.tool.server in stateful if offer else name != builtin.SEARCH
+
+    async def _forward(self, request: Request, process: str) -> Json | None:
+        conversation, client = self._mail.conversation_with(process), request.client
+        conversation.on_note = lambda note: (
+            client.send(note["send"].encode()) if "send" in note else client.notify(note["notify"])
+        )
+        content = {
+            "message": [request.id, request.method, request.params, request.revision, request.capabilities],
+            "headers": request.headers,
+            "server": request.caller.server,
+            "in_session": request.session is not None,
+            "streams": client.streams,
+        }
+
+        async def report_leaving() -> None:
+            await client.gone.wait()
+            conversation.note({"gone": True})
+
+        reply = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(report_leaving)
+            with suppress(Undelivered):
+                reply = await self._mail.ask(conversation, "request", content)
+            nursery.cancel_scope.cancel()
+        return reply
+
+    async def _serve(self, content: Json, conversation: Conversation) -> Json:
+        """The key is checked again here, so that this process knows the caller as its own."""
+        (request_id, method, params, revision, capabilities), headers = content["message"], content["headers"]
+        client = _FarClient(conversation, content["streams"])
+        try:
+            caller = replace(await self._caller_of(headers), server=content["server"])
+            session = (
+                await self._roaming.find(headers["mcp-session-id"], caller.id)
+                if content["in_session"]
+                else None
+            )
+        except RpcError as error:
+            return {"status": 200, "body": jsonrpc.encode(jsonrpc.error_response(request_id, error)).decode()}
+        request = Request(
+            request_id, method, params, revision, capabilities, caller, session, headers, client
+        )
+        if session is None:
+            status, body = await self._methods.answer(request)
+        else:
+            status, body = _unavailable(request, "The request was cancelled. It may have run all the same.")
+            with session.running(request_id):
+                status, body = await self._methods.answer(request)
+        return {"status": status, "body": body.decode()}
+
+
+def _unavailable(request: Request, text: str) -> tuple[int, bytes]:
+    if request.method != "tools/call":
+        return 200, jsonrpc.encode(jsonrpc.error_response(request.id, RpcError(jsonrpc.INTERNAL_ERROR, text)))
+    result = translate.failure_result(CallFailure("unavailable", text))
+    return 200, jsonrpc.encode_response(request.id, modern.stamp(result) if request.is_modern else result)

@@ -1,0 +1,215 @@
+"""Messages between processes, as sealed rows. A request is delivered at most once."""
+
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import trio
+
+from gateway.errors import StateError
+from gateway.protocol import jsonrpc
+from gateway.protocol.jsonrpc import Json
+from gateway.service.cluster.members import Members
+from gateway.service.tripwire import Tripwire
+from gateway.store import shared
+from gateway.store.db import Database
+from gateway.store.sealing import Sealer
+
+log = logging.getLogger("gateway")
+
+KEEP_SECS = 60
+_FRESH_SECS = 20
+_GIVE_UP_SECS = 5
+_MAX_UNSENT_BYTES = 128 * 1024 * 1024
+
+
+class Undelivered(Exception):
+    """No reply will come. The request may have been acted on all the same."""
+
+
+@dataclass(eq=False)
+class Conversation:
+    """One request and its reply. Until the reply, either side may send the other notes."""
+
+    id: str
+    peer: str
+    _mail: "Mail"
+    on_note: Callable[[Json], None] = lambda _: None
+    over: Tripwire = field(default_factory=Tripwire)
+    reply: Json | None = None
+
+    def note(self, content: Json) -> None:
+        self._mail.post(self.peer, {"type": "note", "id": self.id, "content": content})
+
+
+Service = Callable[[Json, Conversation], Awaitable[Json]]
+
+
+class Mail:
+    def __init__(self, database: Database, sealer: Sealer, members: Members) -> None:
+        self.services: dict[str, Service] = {}
+        self._database = database
+        self._sealer = sealer
+        self._members = members
+        self._conversations: dict[str, Conversation] = {}
+        self._unsent: list[tuple[str, str, Json]] = []
+        self._unsent_bytes = 0
+        self._posted = trio.Event()
+        self._flushing = trio.Lock()
+        self._serving = 0
+        self._idle = trio.Event()
+        self._last_read = database.query(shared.last_letter)
+        members.on_change.append(self._end_hopeless)
+
+    def post(self, recipient: str, letter: Json) -> None:
+        """Never waits. Letters leave in the order of posting."""
+        if self._unsent_bytes > _MAX_UNSENT_BYTES:
+            self._give_up_on(letter)
+            return
+        envelope = {
+            "from": self._members.process,
+            "at": time.time(),
+            "type": letter["type"],
+            "id": letter["id"],
+        }
+        sealed = self._sealer.seal(jsonrpc.encode(letter | envelope), f"mail/{recipient}")
+        self._unsent.append((recipient, sealed, envelope))
+        self._unsent_bytes += len(sealed)
+        self._posted.set()
+
+    def tell_everyone(self, service: str, content: Json) -> None:
+        self.post(shared.EVERYONE, {"type": "notice", "id": "", "service": service, "content": content})
+
+    def conversation_with(self, process: str) -> Conversation:
+        return Conversation(secrets.token_hex(12), process, self)
+
+    async def ask(self, conversation: Conversation, service: str, content: Json) -> Json:
+        """Cancelling this cancels the work at the other end."""
+        if self._members.cut_off_secs:
+            raise Undelivered
+        self._conversations[conversation.id] = conversation
+        try:
+            self.post(
+                conversation.peer,
+                {"type": "request", "id": conversation.id, "service": service, "content": content},
+            )
+            await conversation.over.wait()
+        finally:
+            del self._conversations[conversation.id]
+            if conversation.reply is None:
+                self.post(conversation.peer, {"type": "end", "id": conversation.id, "content": None})
+        if conversation.reply is None:
+            raise Undelivered
+        return conversation.reply
+
+    async def ask_everyone(self, service: str, content: Json, patience: float = 1) -> None:
+        """Returns once every other process has acted on it, or has had its time."""
+
+        async def ask_one(process: str) -> None:
+            with suppress(Undelivered):
+                await self.ask(self.conversation_with(process), service, content)
+
+        with trio.move_on_after(patience):
+            async with trio.open_nursery() as nursery:
+                for process in self._members.living - {self._members.process}:
+                    nursery.start_soon(ask_one, process)
+
+    async def run(self) -> None:
+        if not self._members.shared:
+            return
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self._keep_sending)
+                await self._keep_receiving()
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._flush()
+
+    async def finish_serving(self) -> None:
+        """At shutdown: wait for the requests that other processes have passed here."""
+        while self._serving:
+            self._idle = trio.Event()
+            await self._idle.wait()
+
+    async def _keep_sending(self) -> NoReturn:
+        while True:
+            await self._posted.wait()
+            self._posted = trio.Event()
+            if not await self._flush():
+                await trio.sleep(0.5)
+                self._posted.set()
+
+    async def _flush(self) -> bool:
+        async with self._flushing:
+            batch, self._unsent = self._unsent, []
+            try:
+                if batch:
+                    await self._database.write(shared.post, [letter[:2] for letter in batch], time.time())
+                return True
+            except StateError:
+                # A failed write may have been committed, so only what is harmless twice is tried again.
+                for _, _, envelope in batch:
+                    self._give_up_on(envelope)
+                oldest = time.time() - _FRESH_SECS
+                self._unsent[:0] = [
+                    sent for sent in batch if sent[2]["type"] != "request" and sent[2]["at"] > oldest
+                ]
+                return False
+            finally:
+                self._unsent_bytes = sum(len(sealed) for _, sealed, _ in self._unsent)
+
+    def _give_up_on(self, letter: Json) -> None:
+        if letter["type"] == "request" and letter["id"] in self._conversations:
+            self._conversations[letter["id"]].over.trip()
+
+    async def _keep_receiving(self) -> NoReturn:
+        while True:
+            await self._database.wait_for_ring(eager=bool(self._conversations))
+            try:
+                self._last_read, letters = await self._database.read(
+                    shared.letters_after, self._members.process, self._last_read
+                )
+                for recipient, sealed in letters:
+                    self._take(jsonrpc.decode(self._sealer.open(sealed, f"mail/{recipient}"), max_depth=600))
+            except StateError:
+                await trio.sleep(0.2)
+
+    def _take(self, letter: Any) -> None:
+        conversation = self._conversations.get(letter["id"])
+        if letter["type"] in ("request", "notice") and letter["from"] != self._members.process:
+            conversation = Conversation(letter["id"], letter["from"], self)
+            if letter["type"] == "request":
+                self._conversations[conversation.id] = conversation
+            if letter["at"] < time.time() - _FRESH_SECS:  # its sender has long given up
+                conversation.over.trip()
+            self._serving += 1
+            self._nursery.start_soon(self._serve, letter, conversation)
+        elif conversation and letter["type"] == "note":
+            conversation.on_note(letter["content"])
+        elif conversation and letter["type"] == "end":
+            conversation.reply = letter["content"]
+            conversation.over.trip()
+
+    async def _serve(self, letter: Json, conversation: Conversation) -> None:
+        reply = None
+        try:
+            with conversation.over.guard():
+                await trio.lowlevel.checkpoint_if_cancelled()
+                reply = await self.services[letter["service"]](letter["content"], conversation)
+        except Exception:
+            log.exception("a request from another process failed")
+        finally:
+            if self._conversations.pop(conversation.id, None):
+                self.post(conversation.peer, {"type": "end", "id": conversation.id, "content": reply})
+            self._serving -= 1
+            self._idle.set()
+
+    def _end_hopeless(self) -> None:
+        cut_off = self._members.cut_off_secs > _GIVE_UP_SECS
+        for conversation in self._conversations.values():
+            if cut_off or conversation.peer in self._members.departed:
+                conversation.over.trip()

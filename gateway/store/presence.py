@@ -1,0 +1,74 @@
+"""Which processes are serving this state.
+
+On one host, a process holds a file lock, which ends the moment that it does. Across hosts it renews a lease.
+"""
+
+import fcntl
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gateway.store import approvals
+from gateway.store.db import Connection
+
+LEASE_SECS = 10
+
+
+class Presence:
+    def __init__(self, process: str, state_file: Path | None) -> None:
+        self.process = process
+        self._folder = state_file.with_name(state_file.name + ".locks") if state_file else None
+        self._held = ExitStack()
+
+    @property
+    def needs_renewal(self) -> bool:
+        return self._folder is None
+
+    def enter(self, db: Connection) -> None:
+        if self._folder:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            fcntl.flock(self._held.enter_context((self._folder / self.process).open("wb")), fcntl.LOCK_EX)
+        self.renew(db)
+
+    def renew(self, db: Connection) -> None:
+        db.execute(
+            "INSERT INTO processes (id, seen_at) VALUES (?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
+            (self.process, time.time()),
+        )
+
+    def census(self, db: Connection) -> tuple[frozenset[str], frozenset[str]]:
+        """The processes that live, and those that have ended but left something behind."""
+        seen = {row[0]: row[1] for row in db.execute("SELECT id, seen_at FROM processes")}
+        living = {self.process, *(process for process, at in seen.items() if self._lives(process, at))}
+        return frozenset(living), frozenset((seen.keys() | approvals.owners(db)) - living)
+
+    def _lives(self, process: str, seen_at: float) -> bool:
+        if self._folder is None:
+            return seen_at > time.time() - LEASE_SECS
+        try:
+            with (self._folder / process).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def bury(self, db: Connection, process: str) -> None:
+        approvals.close_after(db, process, time.time())
+        for table in ("slots", "homes"):
+            db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
+        db.execute("DELETE FROM processes WHERE id = ?", (process,))
+        if self._folder:
+            (self._folder / process).unlink(missing_ok=True)
+
+    def bury_the_dead(self, db: Connection) -> None:
+        for process in self.census(db)[1]:
+            self.bury(db, process)
+
+    def close(self) -> None:
+        self._held.close()
+        if self._folder:
+            with suppress(OSError):
+                self._folder.rmdir()

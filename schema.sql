@@ -1,6 +1,7 @@
--- The gateway's state, as a new database gets it. Its version is SQLite's user_version; gateway/store/schema.py
--- holds the steps that bring an older one here. Times are seconds since 1970. A column named "sealed" holds
--- AES-GCM ciphertext under the master key.
+-- The gateway's state, as a new database gets it. gateway/store/schema.py holds the steps that bring an older one
+-- here. The types are SQLite's, and gateway/store/postgres.py translates them. The version is SQLite's user_version,
+-- or the row of gateway_schema in PostgreSQL. Times are seconds since 1970. A column named "sealed" holds AES-GCM
+-- ciphertext under the master key.
 
 CREATE TABLE meta (
     name  TEXT PRIMARY KEY,

@@ -44,7 +44,7 @@ def list_approvals(states: tuple[str, ...], config_file: ConfigFile, as_json: bo
     from gateway.store.sealing import open_sealer
 
     with _open_state(config_file) as database:
-        sealer = database.transact(open_sealer, database.path, os.environ)
+        sealer = database.transact(open_sealer, database.state, os.environ)
         rows, more = database.query(
             records.newest, sealer, STATES if "all" in states else states or OPEN, _MOST_SHOWN
         )

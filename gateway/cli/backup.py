@@ -15,6 +15,11 @@ def backup(file: Path, config_file: ConfigFile) -> None:
     from gateway.store.sealing import VARIABLE, key_file_for
 
     state = config_file.outline().state
+    if not isinstance(state, Path):
+        raise OperatorError(
+            f"the state {state} is in PostgreSQL: back it up with `pg_dump --format=custom`,"
+            f" and keep {VARIABLE} apart from the dump"
+        )
     if not state.exists():
         raise OperatorError(f"there is no state at {state} yet")
     if file.exists() and not _is_earlier_backup(file, state):

@@ -1,14 +1,11 @@
 """The audit log and the breakers' history."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 from gateway.store import traffic
-from gateway.store.db import Connection
+from gateway.store.connection import Connection, insert_rows
 
-# Older SQLite takes 999 values in a statement.
-_ROWS_PER_INSERT = 80
 _ROWS_PER_PRUNE = 5000
 _FILTERS = {
     "key": "key_name = ?",
@@ -44,24 +41,10 @@ class BreakerRecord(NamedTuple):
 
 
 def append(db: Connection, calls: Sequence[CallRecord], breakers: Sequence[BreakerRecord]) -> None:
-    _insert(db, "calls", CallRecord._fields, calls)
-    _insert(db, "breaker_history", BreakerRecord._fields, breakers)
+    insert_rows(db, "calls", CallRecord._fields, calls)
+    insert_rows(db, "breaker_history", BreakerRecord._fields, breakers)
     sums = traffic.sums_of((call.at, call.server, call.outcome, call.duration_ms) for call in calls)
-    _insert(db, "traffic", traffic.COLUMNS, sums, traffic.ADD_UP)
-
-
-def _insert(
-    db: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], ending: str = ""
-) -> None:
-    """Many rows to a statement, since each statement must win the interpreter's lock back from calls."""
-    row = f"({', '.join('?' * len(columns))})"
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        batch = rows[start : start + _ROWS_PER_INSERT]
-        values = ", ".join([row] * len(batch))
-        db.execute(
-            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {ending}",
-            tuple(chain.from_iterable(batch)),
-        )
+    insert_rows(db, "traffic", traffic.COLUMNS, sums, traffic.ADD_UP)
 
 
 def calls(db: Connection, filters: Mapping[str, Any], limit: int) -> list[tuple[int, CallRecord]]:

@@ -6,7 +6,9 @@ from typing import Literal
 
 from gateway.errors import ConfigError, Conflict, Problem
 from gateway.store import approvals, meta
-from gateway.store.db import Connection
+from gateway.store.connection import Connection, insert_rows
+
+_COLUMNS = ("name", "digest", "group_name", "source", "enabled", "created_at", "expires_at")
 
 
 @dataclass(frozen=True)
@@ -106,25 +108,28 @@ def conflicts(db: Connection, from_file: Sequence[StoredKey], groups: Collection
 def mirror_file(db: Connection, from_file: Sequence[StoredKey], groups: Collection[str]) -> None:
     if problems := conflicts(db, from_file, groups):
         raise ConfigError(problems)
-    created = dict(db.execute("SELECT digest, created_at FROM access_keys").fetchall())
-    db.execute("DELETE FROM access_keys WHERE source = 'file'")
-    for key in from_file:
-        _put(db, key, created.get(key.digest))
+    stored = {row[1]: row for row in db.execute(f"SELECT {', '.join(_COLUMNS)} FROM access_keys")}
+    created = {digest: row[5] for digest, row in stored.items()}
+    wanted = {key.digest: _row(key, created.get(key.digest)) for key in from_file}
+    names = {key.name for key in from_file}
+    # Only the differences are written, since every other writer waits meanwhile.
+    outdated = [
+        (digest,)
+        for digest, row in stored.items()
+        if row != wanted.get(digest) and (row[3] == "file" or row[0] in names or digest in wanted)
+    ]
+    db.executemany("DELETE FROM access_keys WHERE digest = ?", outdated)
+    insert_rows(
+        db, "access_keys", _COLUMNS, [row for digest, row in wanted.items() if row != stored.get(digest)]
+    )
     meta.note_change(db)
 
 
-def _put(db: Connection, key: StoredKey, created_at: float | None = None) -> None:
+def _put(db: Connection, key: StoredKey) -> None:
     db.execute("DELETE FROM access_keys WHERE name = ? OR digest = ?", (key.name, key.digest))
-    db.execute(
-        "INSERT INTO access_keys (name, digest, group_name, source, enabled, created_at, expires_at)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (
-            key.name,
-            key.digest,
-            key.group,
-            key.source,
-            int(key.enabled),
-            created_at or key.created_at,
-            key.expires_at,
-        ),
-    )
+    insert_rows(db, "access_keys", _COLUMNS, [_row(key)])
+
+
+def _row(key: StoredKey, created_at: float | None = None) -> tuple[object, ...]:
+    created_at = created_at or key.created_at
+    return key.name, key.digest, key.group, key.source, int(key.enabled), created_at, key.expires_at

@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from gateway.config.state import State
 from gateway.errors import StateError, UsageError
 from gateway.store import meta
 from gateway.store.db import Connection
@@ -50,12 +51,17 @@ def key_file_for(state: Path) -> Path:
     return state.with_name(state.name + ".key")
 
 
-def open_sealer(db: Connection, state: Path, environ: Mapping[str, str]) -> Sealer:
+def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sealer:
     """The state's sealer. The first use fixes the master key; after that no other is accepted."""
-    key_file, check = key_file_for(state), meta.get(db, "master_key_check")
+    check = meta.get(db, "master_key_check")
     if VARIABLE in environ:
         master_key, source = environ[VARIABLE].strip(), VARIABLE
-    elif key_file.exists():
+    elif not isinstance(state, Path):
+        which = (
+            "the key that sealed it" if check else "a secret, such as the output of `openssl rand -base64 32`"
+        )
+        raise UsageError(f"a PostgreSQL state needs {VARIABLE}: set it on every node to {which}")
+    elif (key_file := key_file_for(state)).exists():
         master_key, source = key_file.read_text(encoding="utf-8-sig", errors="replace").strip(), str(key_file)
     elif check:
         raise StateError(

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from gateway.store.db import Connection
+from gateway.store.connection import MOST_VALUES, Connection, batches
 
 
 def load(db: Connection, digests: Iterable[str]) -> dict[str, bytes]:
-    rows = (
-        db.execute("SELECT digest, vector FROM tool_vectors WHERE digest = ?", (digest,)).fetchone()
-        for digest in digests
-    )
-    return {row[0]: bytes(row[1]) for row in rows if row}
+    found: dict[str, bytes] = {}
+    for batch in batches(digests, MOST_VALUES):
+        query = f"SELECT digest, vector FROM tool_vectors WHERE digest IN ({', '.join('?' * len(batch))})"
+        found.update(db.execute(query, batch))
+    return found
 
 
 def save(db: Connection, vectors: Mapping[str, bytes], now: float) -> None:
@@ -23,8 +23,9 @@ def save(db: Connection, vectors: Mapping[str, bytes], now: float) -> None:
 
 def prune(db: Connection, in_use: Iterable[str], now: float, keep_secs: float) -> None:
     """Delete what has not been in use for `keep_secs`. A row in use is rewritten only once it ages."""
-    db.executemany(
-        "UPDATE tool_vectors SET used_at = ? WHERE digest = ? AND used_at < ?",
-        [(now, digest, now - keep_secs / 7) for digest in in_use],
-    )
+    for batch in batches(in_use, MOST_VALUES):
+        db.execute(
+            f"UPDATE tool_vectors SET used_at = ? WHERE used_at < ? AND digest IN ({', '.join('?' * len(batch))})",
+            (now, now - keep_secs / 7, *batch),
+        )
     db.execute("DELETE FROM tool_vectors WHERE used_at < ?", (now - keep_secs,))

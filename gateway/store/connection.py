@@ -1,0 +1,77 @@
+"""What store functions may ask of either engine. Their SQL has `?` for each value, and no other `?`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+# Older SQLite takes 999 values in a statement.
+MOST_VALUES = 900
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None: ...
+
+    def define(self, statement: str) -> None:
+        """Run a statement that makes or alters a table, written with SQLite's types."""
+
+    def schema_version(self) -> int | None:
+        """0 for an empty database, and None for another program's."""
+
+    def set_schema_version(self, version: int) -> None: ...
+
+    def lift_time_limits(self) -> None:
+        """For the rest of this transaction, which may rewrite whole tables."""
+
+    def ring(self) -> None: ...
+
+
+class Engine(Protocol):
+    def open(self) -> None:
+        """Connect, and create or upgrade the schema."""
+
+    def run(self, operation: Callable[[Connection], T], *, writes: bool, asked_at: float) -> T:
+        """One transaction. `asked_at` is the monotonic time at which it began to wait for its turn."""
+
+    def explain(self, error: Exception) -> str | None:
+        """The cause in words, if the error is the database's."""
+
+    async def wait_for_ring(self, *, eager: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def encodable(value: Any) -> Any:
+    """JSON can carry lone surrogates, which UTF-8 cannot; they are stored as escapes."""
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="backslashreplace").decode()
+    return value
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def insert_rows(
+    db: Connection, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], ending: str = ""
+) -> None:
+    """Many rows to a statement, since each statement must win the interpreter's lock back from calls."""
+    row = f"({', '.join('?' * len(columns))})"
+    for batch in batches(rows, MOST_VALUES // len(columns)):
+        db.execute(
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * len(batch))} {ending}",
+            tuple(chain.from_iterable(batch)),
+        )

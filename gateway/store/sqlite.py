@@ -1,0 +1,118 @@
+"""The state in a SQLite file."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+
+from gateway.errors import StateError
+from gateway.store import schema
+from gateway.store.connection import Connection, Cursor, encodable
+
+T = TypeVar("T")
+
+_BUSY_SECS = 3
+_POLL_SECS = 0.025
+_EAGER_POLL_SECS = 0.005
+
+
+class SqliteConnection:
+    def __init__(self, path: Path) -> None:
+        self.raw = sqlite3.connect(path, _BUSY_SECS, isolation_level=None, check_same_thread=False)
+
+    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
+        try:
+            return self.raw.execute(sql, values)
+        except UnicodeEncodeError:  # raised on binding, before the statement runs
+            return self.raw.execute(sql, [*map(encodable, values)])
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        self.raw.executemany(sql, ([*map(encodable, row)] for row in rows))
+
+    def define(self, statement: str) -> None:
+        self.raw.execute(statement)
+
+    def schema_version(self) -> int | None:
+        # One statement, so that another process's first transaction is seen whole or not at all.
+        version, application, has_tables = self.raw.execute(
+            "SELECT user_version, application_id, EXISTS (SELECT 1 FROM sqlite_master)"
+            " FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+        return None if has_tables and application != schema.APPLICATION_ID else int(version)
+
+    def set_schema_version(self, version: int) -> None:
+        self.raw.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        self.raw.execute(f"PRAGMA user_version = {version}")
+
+    def lift_time_limits(self) -> None:
+        """There are none."""
+
+    def ring(self) -> None:
+        """Those who wait are polling."""
+
+    def transaction(self, begin: str, operation: Callable[[Connection], T]) -> T:
+        self.raw.execute(begin)
+        with self.raw:
+            return operation(self)
+
+
+class Sqlite:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer: SqliteConnection | None = None
+        self._readers: list[SqliteConnection] = []
+
+    def _open_writer(self) -> SqliteConnection:
+        if self._writer is None:
+            self._writer = SqliteConnection(self._path)
+        return self._writer
+
+    def open(self) -> None:
+        os.close(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
+        writer = self._open_writer()
+        current = schema.is_current(writer)
+        writer.execute("PRAGMA journal_mode = WAL")
+        writer.execute("PRAGMA synchronous = FULL")
+        if not current:
+            writer.transaction("BEGIN IMMEDIATE", schema.upgrade)
+
+    def run(self, operation: Callable[[Connection], T], *, writes: bool, asked_at: float) -> T:
+        if writes:
+            return self._open_writer().transaction("BEGIN IMMEDIATE", operation)
+        try:
+            reader = self._readers.pop()
+        except IndexError:
+            reader = SqliteConnection(self._path)
+            reader.execute("PRAGMA query_only = ON")
+        try:
+            return reader.transaction("BEGIN", operation)
+        finally:
+            self._readers.append(reader)
+
+    def explain(self, error: Exception) -> str | None:
+        return str(error) if isinstance(error, sqlite3.Error) else None
+
+    async def wait_for_ring(self, *, eager: bool) -> None:
+        await trio.sleep(_EAGER_POLL_SECS if eager else _POLL_SECS)
+
+    def copy_to(self, target: Path) -> None:
+        try:
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+                draft = Path(folder, target.name)
+                draft.touch(0o600)
+                with closing(sqlite3.connect(draft)) as copy:
+                    self._open_writer().raw.backup(copy)
+                    copy.execute("PRAGMA journal_mode = DELETE")
+                draft.replace(target)
+        except (sqlite3.Error, OSError) as error:
+            raise StateError(f"cannot write {target}: {getattr(error, 'strerror', None) or error}") from error
+
+    def close(self) -> None:
+        for connection in (*self._readers, self._writer):
+            if connection:
+                connection.raw.close()

@@ -5,7 +5,7 @@ On one host, a process holds a file lock, which ends the moment that it does. Ac
 
 import fcntl
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from gateway.store import approvals
@@ -17,18 +17,21 @@ LEASE_SECS = 10
 class Presence:
     def __init__(self, process: str, state_file: Path | None) -> None:
         self.process = process
-        self._folder = state_file.with_name(state_file.name + ".locks") if state_file else None
+        self._state_file = state_file
         self._held = ExitStack()
 
     @property
     def needs_renewal(self) -> bool:
-        return self._folder is None
+        return self._state_file is None
 
     def enter(self, db: Connection) -> None:
-        if self._folder:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            fcntl.flock(self._held.enter_context((self._folder / self.process).open("wb")), fcntl.LOCK_EX)
+        if path := self._lock_file(self.process):
+            path.touch(0o600)
+            fcntl.flock(self._held.enter_context(path.open("wb")), fcntl.LOCK_EX)
         self.renew(db)
+
+    def _lock_file(self, process: str) -> Path | None:
+        return self._state_file and self._state_file.with_name(f".{self._state_file.name}.{process}.lock")
 
     def renew(self, db: Connection) -> None:
         db.execute(
@@ -44,10 +47,10 @@ class Presence:
         return frozenset(living), frozenset((seen.keys() | approvals.owners(db)) - living)
 
     def _lives(self, process: str, seen_at: float) -> bool:
-        if self._folder is None:
+        if (path := self._lock_file(process)) is None:
             return seen_at > time.time() - LEASE_SECS
         try:
-            with (self._folder / process).open("rb") as lock:
+            with path.open("rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -60,8 +63,8 @@ class Presence:
         for table in ("slots", "homes"):
             db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
         db.execute("DELETE FROM processes WHERE id = ?", (process,))
-        if self._folder:
-            (self._folder / process).unlink(missing_ok=True)
+        if path := self._lock_file(process):
+            path.unlink(missing_ok=True)
 
     def bury_the_dead(self, db: Connection) -> None:
         for process in self.census(db)[1]:
@@ -69,6 +72,5 @@ class Presence:
 
     def close(self) -> None:
         self._held.close()
-        if self._folder:
-            with suppress(OSError):
-                self._folder.rmdir()
+        if path := self._lock_file(self.process):
+            path.unlink(missing_ok=True)

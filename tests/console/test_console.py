@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.gateways import KEY, config_for
 from tests.support.upstream import echo
+from tests.support.waiting import eventually
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 SECRET = "Bearer marker-0123456789"
@@ -154,6 +155,26 @@ def test_markup_stays_text(page, site, mock):
     expect(page.locator(".code pre")).to_have_text(MARKUP)
     assert page.locator("main :is(img, script, b)").count() == 0
     assert mock.calls[-1].arguments["id"] == BEYOND_FLOATS
+
+
+def test_a_changed_tool_is_shown_and_accepted(page, stage, site):
+    pinned = stage.upstream()
+    site.admin.put("/mcp-servers/pinned", json=pinned.entry(pin_tools=True)).raise_for_status()
+    visit(page, site, "servers/pinned")
+    expect(page.get_by_role("link", name="Tools (1)")).to_be_visible()
+    pinned.tools[0]["description"] = "Now it does more."
+    stage.run(eventually, lambda: pinned.listeners)
+    stage.run(pinned.announce_new_tools)
+    page.get_by_role("link", name="Held changes (1)").click()
+    expect(page.locator(".added", has_text="Now it does more.")).to_be_visible()
+    press(page, "Accept echo")
+    expect(page.get_by_text("Nothing is held back")).to_be_visible()
+
+
+def test_the_playground_explains_a_verdict(page, site):
+    visit(page, site, "playground?tool=mock.wipe")
+    press(page, "Explain")
+    expect(page.locator(".badge")).to_have_text("Needs approval")
 
 
 def test_every_page_opens_and_the_files_objects_are_read_only(page, site):

@@ -6,7 +6,7 @@ INSTALL := -m pip install -qq --disable-pip-version-check --require-hashes -r
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest \
 	--generate-hashes --custom-compile-command "make lock"
 
-.PHONY: help demo test test-packaging soak bench lint pyz peers lock
+.PHONY: help demo test test-packaging conformance soak bench lint pyz peers lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-15s %s\n", $$1, $$2}'
@@ -17,8 +17,12 @@ demo: .venv/.runtime ## Run the gateway in front of sample upstreams
 test: .venv/.dev ## Run the tests
 	$(BIN)/python -m pytest -n auto -m "not packaging" $(ARGS)
 
-test-packaging: .venv/.dev ## Run the .pyz, the wheel and the nginx example outside the checkout
+test-packaging: .venv/.dev ## Run the .pyz, the wheel, and nodes behind nginx, outside the checkout
 	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
+
+conformance: .venv/.dev ## Run the official conformance suite through the gateway (needs micromamba)
+	scripts/conformance-tools.sh
+	$(BIN)/python -m pytest -n 2 -m packaging tests/conformance $(ARGS)
 
 soak: .venv/.runtime ## Load the gateway while upstreams fail, for some minutes; ARGS=--short takes 30 s
 	$(BIN)/python -m benchmarks.soak $(ARGS)

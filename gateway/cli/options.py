@@ -11,6 +11,7 @@ import click
 if TYPE_CHECKING:
     from gateway.config.load import LoadedConfig, Outline
     from gateway.config.model import Address
+    from gateway.config.state import State
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -43,7 +44,7 @@ class ConfigFile:
         return load.load_outline(self.path, os.environ, console_groups)
 
 
-def console_groups(state: Path) -> list[str]:
+def console_groups(state: "State") -> list[str]:
     from gateway.store import console
     from gateway.store.db import Database
 

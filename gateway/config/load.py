@@ -13,6 +13,7 @@ from gateway.config.diagnose import Fault, diagnose
 from gateway.config.document import Document, describe_location, read_document
 from gateway.config.model import MIB, Config
 from gateway.config.shape import fields_of, is_optional, map_leaves
+from gateway.config.state import State
 from gateway.config.values import Surroundings, key_digest, parse_moment
 from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
@@ -24,11 +25,11 @@ _REFERENCE = re.compile(r"(?P<literal>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-
 _UNKNOWN = object()  # stands for a value that could not be expanded; no field accepts it
 
 Locate = Callable[[Location, str, str], Problem]
-# Given the state's path, the key groups that were made in the console. A file's keys may use them.
-ConsoleGroups = Callable[[Path], Collection[str]]
+# Given the state, the key groups that were made in the console. A file's keys may use them.
+ConsoleGroups = Callable[[State], Collection[str]]
 
 
-def _no_groups(state: Path) -> Collection[str]:
+def _no_groups(state: State) -> Collection[str]:
     return ()
 
 
@@ -56,7 +57,8 @@ class LoadedConfig:
     @property
     def watched_path(self) -> Path:
         """The file, or where one would be looked for if the gateway started without."""
-        return self.path or self.config.state.with_name("gateway.yaml")
+        state = self.config.state
+        return self.path or (state.parent if isinstance(state, Path) else Path.cwd()) / "gateway.yaml"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class OutlinedKey:
 class Outline:
     """What commands that work on the state need of the config."""
 
-    state: Path
+    state: State
     groups: frozenset[str]
     keys: dict[str, OutlinedKey]
     sets_admin_token: bool = False
@@ -245,7 +247,7 @@ def _as_meant(value: Any, kind: Any, location: Location) -> Any:
         if get_origin(kind) is tuple:
             return []
         return {} if get_origin(kind) is dict or fields_of(kind) else None
-    if kind in (str, SecretStr, Path) and isinstance(value, int | float):
+    if (kind in (str, SecretStr, Path) or location == ("state",)) and isinstance(value, int | float):
         return getattr(value, "written", str(value).lower())
     return value
 

@@ -436,7 +436,7 @@ class Config(Section):
     listen: Address = Address(host="127.0.0.1", port=7890)
     public_url: values.PublicUrl | None = None
     tls: Tls | None = None
-    state: values.LocalPath = Field(default=Path("gateway.db"), validate_default=True)
+    state: values.StatePlace = Field(default=Path("gateway.db"), validate_default=True)
     admin_token: values.Token | None = None
     metrics_token: values.Token | None = None
     allowed_origins: tuple[values.Origin, ...] = ()

@@ -12,8 +12,17 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import SplitResult, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, TypeAdapter, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+    ValidationInfo,
+)
 
+from gateway.config.state import PostgresUrl, State
 from gateway.policy.acl import pattern_problem
 from gateway.policy.rules import schema_problem
 
@@ -269,12 +278,19 @@ def _tool_pattern(pattern: str) -> str:
 def _local_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise Invalid("must be the path of a file")
-    if str(value).lower().startswith(("postgres:", "postgresql:", "postgresql+")):
-        raise Invalid("PostgreSQL is not supported yet", "name a file, such as gateway.db")
     if "://" in str(value):
         raise Invalid("must be the path of a file, not a URL")
     path = Path(os.path.expanduser(value))
     return info.context.folder / path if isinstance(info.context, Surroundings) else path
+
+
+def _state(value: Any, info: ValidationInfo) -> State:
+    if isinstance(value, str) and re.match(r"(?i)\s*(postgres(ql)?[:+]|[\w+:]+://)", value):
+        try:
+            return PostgresUrl(value)
+        except ValueError as error:
+            raise Invalid("is neither the path of a file nor a PostgreSQL URL", str(error)) from None
+    return value if isinstance(value, PostgresUrl) else _local_path(value, info)
 
 
 def _input_file(path: Path, info: ValidationInfo) -> Path:
@@ -309,6 +325,7 @@ Token = Annotated[HeaderValue, AfterValidator(_token)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 ToolPattern = Annotated[str, AfterValidator(_tool_pattern)]
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+StatePlace = Annotated[State, PlainValidator(_state)]
 InputFile = Annotated[LocalPath, AfterValidator(_input_file)]
 CaFile = Annotated[InputFile, AfterValidator(_ca_file)]
 ForwardedHeader = Annotated[str, AfterValidator(_forwarded_header)]

@@ -1,0 +1,133 @@
+"""Each module's SQL, on both engines."""
+
+import math
+import time
+from dataclasses import replace
+
+import pytest
+
+from gateway.errors import Conflict
+from gateway.policy.buckets import Allowance
+from gateway.store import approvals, console, history, keys, meta, pins, shared, traffic, vectors
+from gateway.store.presence import Presence
+from gateway.store.sealing import Sealer
+
+
+def key(name, source="file", **changes):
+    return replace(keys.StoredKey(name, f"digest-{name}", "all", source, True, 1.25, None), **changes)
+
+
+def test_keys(database):
+    write, read = database.transact, database.query
+    write(keys.create, key("Zed", "console"))
+    write(keys.create, key("gone", "console"))
+    with pytest.raises(Conflict):
+        write(keys.create, key("Zed", "console"))
+    write(keys.update, key("Zed", "console", enabled=False))
+    assert write(keys.revoke, "gone", None, 2)
+    write(keys.mirror_file, [key("a"), key("b"), key("c"), key("d")], ["all"])
+    swapped = [key("a", digest="digest-b"), key("b", digest="digest-a"), key("c"), key("gone", digest="new")]
+    write(keys.mirror_file, [replace(each, created_at=9.0) for each in swapped], ["all"])
+    expected = [key("Zed", "console", enabled=False), *swapped[:3], replace(swapped[3], created_at=9)]
+    assert read(keys.all_keys) == expected
+    write(keys.remove, "Zed", 3)
+    assert read(keys.revoked_digests) == {"digest-gone", "digest-Zed"}
+    now = time.time()
+    write(keys.note_uses, dict.fromkeys(map(str, range(600)), now))
+    write(keys.note_uses, {"0": 1})
+    assert read(keys.last_uses) == dict.fromkeys(map(str, range(600)), now) | {"0": 1}
+
+
+def test_approvals(database):
+    write, read = database.transact, database.query
+    for number, name in enumerate(["run", "lost", "late", "void", "keyed"]):
+        fields = (name, "pending", "console", name, "k", None, "t", name, "b", name, number, 0, 100, 0, 50)
+        write(approvals.insert, approvals.Approval(*fields), "sealed")
+    assert [each.id for each in read(approvals.newest, ["pending"], 2, math.inf)] == ["keyed", "void"]
+    assert (read(approvals.count_open, "run"), read(approvals.sealed_call, "run")) == (1, "sealed")
+    assert read(console.approval_counts, 1) == (5, 0)
+    write(approvals.hold, "run", 7)
+    for name in ("run", "lost"):
+        assert write(approvals.decide, name, True, "admin", 10)
+        assert [write(approvals.claim, name, "b", name, 11) for _ in range(2)] == [True, False]
+    write(approvals.finish, "run", "succeed", "result", 12)
+    [twin] = read(approvals.live_twins, "run", 13)
+    assert (twin.held_until, twin.expires_at) == (7, 62) and twin == read(approvals.last_sent_twin, "run")
+    assert [write(approvals.collect, "run", 13) for _ in range(2)] == [(True, "result"), (False, None)]
+    write(approvals.close_after, "lost", 14)
+    write(approvals.void, "void", "why", 15)
+    write(approvals.void_for_key, "keyed", 15)
+    assert [each.id for each in read(approvals.unfinished)] == ["late"]
+    assert read(approvals.has_untold_past_its_time, 200)
+    write(approvals.expire, 200)
+    states = [read(approvals.get, name).state for name in ("run", "lost", "late", "void", "keyed")]
+    assert states == ["succeeded", "unknown", "expired", "voided", "voided"]
+    write(history.prune, 300)
+    assert read(approvals.get, "run") is None and read(approvals.get, "lost")
+
+
+def test_history_and_traffic(database):
+    write, read, now = database.transact, database.query, time.time()
+    call = history.CallRecord(now, "r", "k", "s", "t", "ok", 0.1 + 0.2, 2**40, 3, None, None)
+    write(history.append, [call._replace(at=5.0)], [history.BreakerRecord(5, "s", "open", "why")])
+    for _ in range(2):
+        write(history.append, [call] * 99 + [call._replace(outcome="timeout")], [])
+    filters = {"key": "k", "server": "s", "tool": "t", "outcome": "ok", "request_id": "r", "since": now}
+    assert read(history.calls, filters | {"until": math.inf, "cursor": 4}, 9) == [(3, call), (2, call)]
+    assert read(history.breaker_history, "s", 9) == [(5, "s", "open", "why")]
+    assert not write(history.prune, 6)
+    assert len(read(history.calls, {}, 999)) == 200 and not read(history.breaker_history, "s", 9)
+    assert [(row.calls, row.errors) for row in read(traffic.since, 60, 0) if row.server] == [(200, 2)]
+
+
+def test_vectors_pins_and_the_console(database):
+    write, read = database.transact, database.query
+    write(vectors.save, {"old": b"x", "used": bytes(range(256))}, 0)
+    write(vectors.prune, ["used"], 100, 10)
+    assert read(vectors.load, [*map(str, range(1000)), "old", "used"]) == {"used": bytes(range(256))}
+
+    write(pins.note_listing, "s", {"a": "1"}, {"a": "1"})
+    write(pins.note_listing, "s", {"a": "2"}, {"a": "2", "B": "3"})
+    assert read(pins.held) == [("s", "B", None, "3"), ("s", "a", "1", "2")]
+    write(pins.accept, "s", "a")
+    assert read(pins.accepted) == {"s": {"a": "2"}}
+
+    for name, pause in [("a", True), ("a", True), ("b", True), ("b", False)]:
+        write(console.set_paused, name, pause)
+    assert read(console.paused) == {"a"}
+    write(console.note_names, {"key_groups": ["g"]})
+    assert read(console.names) == {"key_groups": ["g"]}
+    write(meta.remove, "console_names")
+    assert read(console.names) == {}
+    sealer = Sealer("a phrase that is long enough", "salt")
+    write(console.add_document, sealer, "old", b"1", [], 0)
+    write(console.add_document, sealer, "new", b"2", [], 10**6)
+    assert [read(console.document, sealer, name) for name in ("old", "new")] == [None, b"2"]
+
+
+def test_what_processes_share(database):
+    write, read = database.transact, database.query
+    write(shared.post, [("a", "1"), ("b", "2"), (shared.EVERYONE, "3")], 0)
+    assert read(shared.letters_after, "a", 0) == (3, [("a", "1"), (shared.EVERYONE, "3")])
+    for row in [(1, 0, "info"), (2, 1, None), (3, 0, "debug")]:
+        write(shared.note_sessions, {"s": shared.SessionRow(*row)})
+    assert read(shared.sessions_changed_since, 2) == {"s": (2, 1, "info")}
+    homes = [write(shared.settle_home, "s", *each) for each in [("a", None), ("b", None), ("b", "a")]]
+    assert homes == ["a", "a", "b"]
+    spent = Allowance(1, None, 0)
+    spent.admit(0, 0)
+    write(shared.save_allowance, "k", spent, 0)
+    assert read(shared.load_allowance, "k", Allowance(1, None, 0)).levels(0) == [0, None]
+    assert [write(shared.join_queue, ticket, "q", ticket) for ticket in "abc"] == [0, 1, 2]
+    write(shared.leave_queues, ["a"])
+
+    write(Presence("b", None).enter)
+    survivor = Presence("c", None)
+    assert read(survivor.census) == ({"b", "c"}, set())
+    write(lambda db: db.execute("UPDATE processes SET seen_at = 0"))
+    write(survivor.bury_the_dead)
+    assert read(shared.ahead_of, "c", "q") == 0
+
+    write(shared.prune, 100, 1, 1)
+    write(shared.post, [("a", "4")], 100)
+    assert read(shared.letters_after, "a", 3) == (4, [("a", "4")]) and read(shared.session, "s") is None

@@ -2,6 +2,7 @@
 
 import statistics
 from contextlib import ExitStack
+from dataclasses import replace
 
 from benchmarks.bench import contenders
 from benchmarks.bench.load import Target
@@ -29,7 +30,9 @@ def catalog_and_keys(bench: Bench) -> None:
             )
             while target.calls < _WARM_UP_CALLS:
                 bench.load(target)
-        runs = bench.in_turns(targets, bench.load)
+        # The differences are small, so the turns are short and many.
+        brief = replace(bench, rounds=bench.rounds * bench.seconds, seconds=1)
+        runs = brief.in_turns(targets, brief.load)
         memory = {name: target.process.memory_mib() for name, target in targets.items()}
     table(
         ("", "CPU ms/call", "MiB", "Start s"),

@@ -15,14 +15,16 @@ class EagerStream(trio.abc.Stream):
         self.socket = tcp.socket
         self._tcp = tcp
 
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+    def send_what_fits(self, data: bytes | bytearray | memoryview) -> int:
         try:
-            sent = os.write(self.socket.fileno(), data)
+            return os.write(self.socket.fileno(), data)
         except BlockingIOError:
-            sent = 0
+            return 0
         except OSError as error:
             raise trio.BrokenResourceError from error
-        if sent < len(data):
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        if (sent := self.send_what_fits(data)) < len(data):
             await self._tcp.send_all(memoryview(data)[sent:])
 
     async def wait_send_all_might_not_block(self) -> None:

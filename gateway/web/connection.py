@@ -128,16 +128,12 @@ class Connection:
     async def _write(self) -> None:
         data, self._held = self._held, b""
         try:
-            # The protocol already counts these bytes as sent. A dead or closed socket ends the wait.
-            with trio.CancelScope(shield=True):
-                try:
-                    self._writing.acquire_nowait()
-                except trio.WouldBlock:
-                    await self._writing.acquire()
-                try:
-                    await self._stream.send_all(data)
-                finally:
-                    self._writing.release()
+            plain_and_free = self._stream is self._tcp and not self._writing.locked()
+            if (sent := self._tcp.send_what_fits(data) if plain_and_free else 0) < len(data):
+                # The protocol already counts these bytes as sent. A dead or closed socket ends the wait.
+                with trio.CancelScope(shield=True):
+                    async with self._writing:
+                        await self._stream.send_all(memoryview(data)[sent:])
         except _LOST:
             await self._obey(Closed())
 

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -61,6 +62,19 @@ class SqliteConnection:
             return operation(self)
 
 
+def _switch_to_wal(db: Connection) -> None:
+    """SQLite does not wait for this lock, which processes that start together on a new file all want."""
+    deadline = time.monotonic() + _BUSY_SECS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(_POLL_SECS)
+
+
 class Sqlite:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -76,7 +90,7 @@ class Sqlite:
         os.close(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
         writer = self._open_writer()
         current = schema.is_current(writer)
-        writer.execute("PRAGMA journal_mode = WAL")
+        _switch_to_wal(writer)
         writer.execute("PRAGMA synchronous = FULL")
         if not current:
             writer.transaction("BEGIN IMMEDIATE", schema.upgrade)

@@ -93,7 +93,9 @@ async def test_connections_come_back_after_a_restart(state, database, postgres_s
 
 
 @on_postgres
-async def test_a_frozen_writer_loses_the_lock_and_its_work(state, database):
+async def test_a_frozen_writer_loses_the_lock_and_its_work(state, database, monkeypatch):
+    quicker = postgres._SETTINGS.replace(f"= {postgres._IDLE_WRITER_MS};", "= 300;")
+    monkeypatch.setattr(postgres, "_SETTINGS", quicker)
     holding, thawed = threading.Event(), threading.Event()
 
     def freeze(db):

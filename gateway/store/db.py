@@ -17,6 +17,7 @@ from gateway.store.sqlite import Sqlite
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_BUSY_SECS = 3  # the wait for another process's lock on a file
 _READERS = 4  # so that a slow search of the audit log does not delay a revocation
 
 
@@ -101,7 +102,7 @@ def ring(db: Connection) -> None:
 
 def _engine_for(state: State) -> Engine:
     if isinstance(state, Path):
-        return Sqlite(state)
+        return Sqlite(state, _BUSY_SECS)
     from gateway.store.postgres import Postgres
 
     return Postgres(state)

@@ -16,7 +16,7 @@ from gateway.store.sqlite import SqliteConnection
 def move(file: Path, url: PostgresUrl) -> dict[str, int]:
     """All rows or none. Returns how many each table has."""
     try:
-        source = SqliteConnection(file)
+        source = SqliteConnection(file, busy_secs=3)
         with closing(source.raw):
             source.execute("PRAGMA query_only = ON")
             source.execute("BEGIN")

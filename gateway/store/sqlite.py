@@ -17,14 +17,13 @@ from gateway.store.connection import Connection, Cursor, encodable
 
 T = TypeVar("T")
 
-_BUSY_SECS = 3
 _POLL_SECS = 0.025
 _EAGER_POLL_SECS = 0.005
 
 
 class SqliteConnection:
-    def __init__(self, path: Path) -> None:
-        self.raw = sqlite3.connect(path, _BUSY_SECS, isolation_level=None, check_same_thread=False)
+    def __init__(self, path: Path, busy_secs: float) -> None:
+        self.raw = sqlite3.connect(path, busy_secs, isolation_level=None, check_same_thread=False)
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
         try:
@@ -62,9 +61,9 @@ class SqliteConnection:
             return operation(self)
 
 
-def _switch_to_wal(db: Connection) -> None:
+def _switch_to_wal(db: Connection, busy_secs: float) -> None:
     """SQLite does not wait for this lock, which processes that start together on a new file all want."""
-    deadline = time.monotonic() + _BUSY_SECS
+    deadline = time.monotonic() + busy_secs
     while True:
         try:
             db.execute("PRAGMA journal_mode = WAL")
@@ -76,21 +75,22 @@ def _switch_to_wal(db: Connection) -> None:
 
 
 class Sqlite:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, busy_secs: float) -> None:
         self._path = path
+        self._busy_secs = busy_secs
         self._writer: SqliteConnection | None = None
         self._readers: list[SqliteConnection] = []
 
     def _open_writer(self) -> SqliteConnection:
         if self._writer is None:
-            self._writer = SqliteConnection(self._path)
+            self._writer = SqliteConnection(self._path, self._busy_secs)
         return self._writer
 
     def open(self) -> None:
         os.close(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
         writer = self._open_writer()
         current = schema.is_current(writer)
-        _switch_to_wal(writer)
+        _switch_to_wal(writer, self._busy_secs)
         writer.execute("PRAGMA synchronous = FULL")
         if not current:
             writer.transaction("BEGIN IMMEDIATE", schema.upgrade)
@@ -101,7 +101,7 @@ class Sqlite:
         try:
             reader = self._readers.pop()
         except IndexError:
-            reader = SqliteConnection(self._path)
+            reader = SqliteConnection(self._path, self._busy_secs)
             reader.execute("PRAGMA query_only = ON")
         try:
             return reader.transaction("BEGIN", operation)

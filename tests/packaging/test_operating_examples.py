@@ -89,7 +89,7 @@ async def behind_nginx(nursery, tmp_path, certificates, start_gateway):
 
 
 def proxied_config(upstream):
-    return config_for({"mock": upstream}, **yaml.safe_load(example("yaml", "allowed_hosts")))
+    return config_for({"mock": upstream}, **yaml.safe_load(example("yaml", "public_url")))
 
 
 @pytest.mark.parametrize("kind", CLIENT_KINDS)

@@ -118,6 +118,7 @@ class Sessions:
     ) -> None:
         self._tell_upstreams = tell_upstreams
         self.limits = limits
+        self.on_eviction: Callable[[ClientSession], None] = lambda _: None
         self._on_end = on_end
         self._by_key: dict[str, dict[str, ClientSession]] = {}
         self._count = 0
@@ -139,7 +140,9 @@ class Sessions:
             if not idle:
                 text = "Too many open sessions (limits.max_sessions, limits.max_sessions_per_key); close some"
                 raise RpcError(jsonrpc.INTERNAL_ERROR, text, status=429)
-            self.end(min(idle, key=lambda session: session.last_used))
+            evicted = min(idle, key=lambda session: session.last_used)
+            self.end(evicted)
+            self.on_eviction(evicted)
         session = ClientSession(session_id or secrets.token_urlsafe(24), key_id, trio.current_time())
         self._by_key.setdefault(key_id, {})[session.id] = session
         self._count += 1

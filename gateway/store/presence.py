@@ -60,8 +60,8 @@ class Presence:
 
     def bury(self, db: Connection, process: str) -> None:
         approvals.close_after(db, process, time.time())
-        for table in ("slots", "homes"):
-            db.execute(f"DELETE FROM {table} WHERE process = ?", (process,))
+        # Its homes stay, so that the sessions that lived there are told of their loss.
+        db.execute("DELETE FROM slots WHERE process = ?", (process,))
         db.execute("DELETE FROM processes WHERE id = ?", (process,))
         if path := self._lock_file(process):
             path.unlink(missing_ok=True)

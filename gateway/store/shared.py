@@ -105,4 +105,8 @@ def prune(db: Connection, now: float, mail_secs: float, session_secs: float) -> 
     old = (now - session_secs,)
     db.execute("DELETE FROM homes WHERE owner IN (SELECT id FROM client_sessions WHERE last_used < ?)", old)
     db.execute("DELETE FROM client_sessions WHERE last_used < ?", old)
+    db.execute(
+        "DELETE FROM homes WHERE process NOT IN (SELECT id FROM processes)"
+        " AND owner NOT IN (SELECT id FROM client_sessions)"
+    )
     db.execute("DELETE FROM allowances WHERE at < ?", (now - 86400,))

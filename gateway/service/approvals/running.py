@@ -35,8 +35,19 @@ class Runner:
         self._dispatcher = dispatcher
         # Outcomes that the state would not take, to be written when it does.
         self.unrecorded: dict[str, tuple[Event, str | None]] = {}
+        self._running: list[str] = []
+
+    def is_in_hand(self, approval_id: str) -> bool:
+        return approval_id in self._running or approval_id in self.unrecorded
 
     async def run(self, request: Request, approval: Approval, arguments: Json, hold: Hold) -> Json:
+        self._running.append(approval.id)
+        try:
+            return await self._run(request, approval, arguments, hold)
+        finally:
+            self._running.remove(approval.id)
+
+    async def _run(self, request: Request, approval: Approval, arguments: Json, hold: Hold) -> Json:
         claimed = False
 
         async def claim() -> None:

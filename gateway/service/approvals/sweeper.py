@@ -40,6 +40,11 @@ async def _sweep_once(ledger: Ledger, runner: Runner, objection: Callable[[Appro
     for approval_id, (event, kept) in list(runner.unrecorded.items()):
         await ledger.change(approvals.finish, approval_id, event, kept, now)
         del runner.unrecorded[approval_id]
+    for approval in unfinished:
+        # The state took the claim but its answer was lost, so the call was never sent.
+        is_ours = approval.state == "claimed" and approval.process == ledger.process
+        if is_ours and not runner.is_in_hand(approval.id):
+            await ledger.change(approvals.finish, approval.id, "fail", None, now)
     still_open = [approval for approval in unfinished if approval.state in OPEN]
     overdue = any(approval.expires_at <= now for approval in still_open)
     if overdue or await ledger.database.read(approvals.has_untold_past_its_time, now):

@@ -1,7 +1,8 @@
 """Takes a request to the one process that can answer it: the holder of its upstream session or its live call."""
 
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import trio
@@ -20,12 +21,16 @@ from gateway.service.request import Request
 from gateway.service.rounds import holder_of
 from gateway.service.tripwire import Tripwire
 from gateway.store import shared
-from gateway.store.db import Database
+from gateway.store.db import Connection, Database
 from gateway.tools import builtin
 
 _MAX_REMEMBERED_HOMES = 20_000
 _SUBSCRIPTIONS = ("resources/subscribe", "resources/unsubscribe")
 _ERRANDS = ("prompts/get", "resources/read", "completion/complete")
+
+
+class _HomeLost(Exception):
+    pass
 
 
 class _FarClient:
@@ -64,20 +69,29 @@ class Forwarding:
         self._mail = mail
         self._caller_of = caller_of
         self._homes: dict[str, str] = {}
+        self._homes_as_of = members.upheavals
         mail.services["request"] = self._serve
 
     async def answer(self, request: Request) -> tuple[int, bytes]:
         """As `Methods.answer`."""
         try:
             process = await self._place_for(request)
+            if process != self._members.process and self._members.cut_off_secs:
+                raise StateError
         except StateError:
             return _unavailable(request, "The gateway cannot reach its state. The call did not run.")
+        except _HomeLost:
+            text = "The gateway process that held this session's state and subscriptions was lost, and they with it."
+            return _unavailable(request, f"{text} The call did not run; the next one starts afresh.")
         if process == self._members.process:
             answer = await self._methods.answer(request)
             if request.method == "logging/setLevel" and request.session:
                 await self._roaming.share_log_level(request.session)
             return answer
         if reply := await self._forward(request, process):
+            if reply.get("cancelled") and request.session:
+                request.session.cancel(request.id)
+                await trio.lowlevel.checkpoint()
             return reply["status"], reply["body"].encode()
         return _unavailable(
             request, "The gateway process that had this call was lost. The call may have run all the same."
@@ -85,21 +99,31 @@ class Forwarding:
 
     async def _place_for(self, request: Request) -> str:
         here, session = self._members.process, request.session
-        if holder := holder_of(request.params.get("requestState")):
+        if request.is_modern and (holder := holder_of(request.params.get("requestState"))):
             return holder if await self._members.lives(holder) else here
         if (session and not session.elsewhere) or not self._needs_home(request):
             return here
         owner = session.id if session else request.caller.id
-        if self._homes.get(owner) not in self._members.living:
-            if self._members.cut_off_secs:
-                raise StateError
-            if len(self._homes) >= _MAX_REMEMBERED_HOMES:
-                self._homes.clear()
-            home = await self._database.write(shared.settle_home, owner, here, None)
-            if not await self._members.lives(home):
-                home = await self._database.write(shared.settle_home, owner, here, home)
-            self._homes[owner] = home
-        return self._homes.get(owner, here)
+        if self._homes_as_of != self._members.upheavals or len(self._homes) > _MAX_REMEMBERED_HOMES:
+            self._homes, self._homes_as_of = {}, self._members.upheavals
+        if home := self._homes.get(owner):
+            return home
+        if self._members.cut_off_secs:
+            raise StateError
+        homes = self._homes  # what is learnt across an upheaval is not kept
+
+        def settle(db: Connection) -> str:
+            if session:  # its row keeps the record of its home from being cleared away
+                shared.note_sessions(db, {owner: shared.SessionRow(time.time(), 0, None)})
+            return shared.settle_home(db, owner, here, None)
+
+        home = await self._database.write(settle)
+        if not await self._members.lives(home):
+            home = await self._database.write(shared.settle_home, owner, here, home)
+            if session and home == here:
+                raise _HomeLost
+        homes[owner] = home
+        return home
 
     def _needs_home(self, request: Request) -> bool:
         if request.method in _SUBSCRIPTIONS:
@@ -156,13 +180,11 @@ class Forwarding:
         request = Request(
             request_id, method, params, revision, capabilities, caller, session, headers, client
         )
-        if session is None:
+        with session.running(request_id) if session else nullcontext():
             status, body = await self._methods.answer(request)
-        else:
-            status, body = _unavailable(request, "The request was cancelled. It may have run all the same.")
-            with session.running(request_id):
-                status, body = await self._methods.answer(request)
-        return {"status": status, "body": body.decode()}
+            return {"status": status, "body": body.decode()}
+        status, body = _unavailable(request, "The session ended. This request may have run all the same.")
+        return {"status": status, "body": body.decode(), "cancelled": session and not session.ended.tripped}
 
 
 def _unavailable(request: Request, text: str) -> tuple[int, bytes]:

@@ -41,6 +41,7 @@ class Conversation:
     on_note: Callable[[Json], None] = lambda _: None
     over: Tripwire = field(default_factory=Tripwire)
     reply: Json | None = None
+    peer_departed: bool = False
 
     def note(self, content: Json) -> None:
         self._mail.post(self.peer, {"type": "note", "id": self.id, "content": content})
@@ -51,7 +52,7 @@ Service = Callable[[Json, Conversation], Awaitable[Json]]
 
 class Mail:
     def __init__(self, database: Database, sealer: Sealer, members: Members) -> None:
-        self.services: dict[str, Service] = {}
+        self.services: dict[str, Service] = {"hello": self._welcome}
         self._database = database
         self._sealer = sealer
         self._members = members
@@ -121,6 +122,7 @@ class Mail:
     async def run(self) -> None:
         if not self._members.shared:
             return
+        self.tell_everyone("hello", {})
         try:
             async with trio.open_nursery() as self._nursery:
                 self._nursery.start_soon(self._keep_sending)
@@ -128,6 +130,11 @@ class Mail:
         finally:
             with trio.CancelScope(shield=True):
                 await self._flush()
+
+    async def _welcome(self, _: Json, conversation: Conversation) -> Json:
+        """A newcomer is counted at once, so that `ask_everyone` does not leave it out."""
+        await self._members.lives(conversation.peer)
+        return {}
 
     async def finish_serving(self) -> None:
         """At shutdown: wait for the requests that other processes have passed here."""
@@ -169,14 +176,22 @@ class Mail:
     async def _keep_receiving(self) -> NoReturn:
         while True:
             await self._database.wait_for_ring(eager=bool(self._conversations))
+            # What a process wrote before it left is read before its conversations are given up.
+            orphans = [each for each in self._conversations.values() if each.peer_departed]
             try:
                 self._last_read, letters = await self._database.read(
                     shared.letters_after, self._members.process, self._last_read
                 )
-                for recipient, sealed in letters:
-                    self._take(jsonrpc.decode(self._sealer.open(sealed, f"mail/{recipient}"), max_depth=600))
             except StateError:
                 await trio.sleep(0.2)
+                continue
+            for recipient, sealed in letters:
+                try:
+                    self._take(jsonrpc.decode(self._sealer.open(sealed, f"mail/{recipient}"), max_depth=600))
+                except (StateError, ValueError) as error:
+                    log.error("a message from another process cannot be read: %s", error)
+            for conversation in orphans:
+                conversation.over.trip()
 
     def _take(self, letter: Any) -> None:
         conversation = self._conversations.get(letter["id"])
@@ -211,5 +226,6 @@ class Mail:
     def _end_hopeless(self) -> None:
         cut_off = self._members.cut_off_secs > _GIVE_UP_SECS
         for conversation in self._conversations.values():
-            if cut_off or conversation.peer in self._members.departed:
+            conversation.peer_departed |= conversation.peer in self._members.departed
+            if cut_off:
                 conversation.over.trip()

@@ -25,6 +25,7 @@ class Members:
         self.process = presence.process
         self.living = database.query(presence.census)[0]
         self.departed: frozenset[str] = frozenset()  # as of the last count
+        self.upheavals = 0  # rises when any process, this one too, may have been taken for dead
         self.on_change: list[Callable[[], None]] = []
         self._database = database
         self._presence = presence
@@ -52,7 +53,8 @@ class Members:
     async def run(self) -> NoReturn:
         while True:
             await trio.sleep(_BEAT_SECS)
-            await self._count()
+            async with self._counting:  # else an older count could finish last, and drop a newcomer
+                await self._count()
             if self._presence.needs_renewal and self._reachable_since is not None:
                 try:
                     await self._database.write(self._presence.renew)
@@ -66,6 +68,7 @@ class Members:
         except StateError:
             self._reachable_since = None
         else:
+            was_away = bool(self.cut_off_secs)
             now = self._reached_at = trio.current_time()
             if self._reachable_since is None:
                 self._reachable_since = now
@@ -74,6 +77,7 @@ class Members:
             patient = self._presence.needs_renewal and now - self._reachable_since < LEASE_SECS
             living |= dead & self.living if patient else frozenset()
             self.departed, self.living = (self.living - living) | (frozenset() if patient else dead), living
+            self.upheavals += was_away or bool(self.departed)
             if dead and not patient:
                 await self._bury()
         for notice in self.on_change:

@@ -38,6 +38,7 @@ class Roaming:
         self._mail = mail
         self._unwritten: dict[str, SessionRow] = {}
         mail.services["session"] = self._take_news
+        sessions.on_eviction = self._note_eviction
 
     def publish(self, session: ClientSession) -> str:
         """The id that the client is given."""
@@ -60,7 +61,9 @@ class Roaming:
         row = self._unwritten.get(session_id)
         if not (row and row.ended) and not self._members.cut_off_secs:
             with suppress(StateError):
-                row = await self._database.read(shared.session, session_id)
+                row = await self._database.read(shared.session, session_id) or row
+        if (news := self._unwritten.get(session_id)) and news.ended:
+            row = news
         last_used = row.last_used if row else opened_at + 1
         if (row and row.ended) or last_used < time.time() - self._sessions.limits.session_idle_secs:
             raise session_not_found()
@@ -81,6 +84,12 @@ class Roaming:
         self._sessions.end(session)
         await self._share(session, SessionRow(time.time(), 1, None))
 
+    def _note_eviction(self, session: ClientSession) -> None:
+        """It must not come back from its id, as if it still had its subscriptions and upstream sessions."""
+        if session.elsewhere:
+            row = self._unwritten[session.id] = SessionRow(time.time(), 1, None)
+            session.elsewhere(row=row)
+
     async def share_log_level(self, session: ClientSession) -> None:
         await self._share(session, SessionRow(time.time(), 0, session.log_level))
 
@@ -88,13 +97,18 @@ class Roaming:
         """On return, the client's next request sees it wherever that lands."""
         if session.elsewhere:
             self._unwritten[session.id] = row
-            with suppress(StateError):
-                await self._write()
-                await self._mail.ask_everyone(
-                    "session", {"id": session.id, "key": session.key_id, "row": row}
-                )
+            if not self._members.cut_off_secs:
+                with suppress(StateError):
+                    await self._write()
+                    await self._mail.ask_everyone(
+                        "session", {"id": session.id, "key": session.key_id, "row": row}
+                    )
+                    return
+            session.elsewhere(row=row)  # leaves when the state is back
 
     async def _take_news(self, news: Json, _: Conversation) -> Json:
+        if "row" in news and (row := SessionRow(*news["row"])).ended:
+            self._unwritten[news["id"]] = row  # it may not be in the state yet
         if session := self._sessions.get(news["id"], news["key"]):
             if "row" in news:
                 self._apply(session, SessionRow(*news["row"]))
@@ -112,7 +126,9 @@ class Roaming:
 
     async def _write(self) -> None:
         if rows := dict(self._unwritten):
-            await self._database.write(shared.note_sessions, rows)
+            # Dated now, however long they have waited, since the others read only recent rows.
+            dated = {name: row._replace(last_used=time.time()) for name, row in rows.items()}
+            await self._database.write(shared.note_sessions, dated)
             self._unwritten = {
                 name: row for name, row in self._unwritten.items() if rows.get(name) is not row
             }

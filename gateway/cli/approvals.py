@@ -22,7 +22,7 @@ def approvals() -> None:
 def _open_state(config_file: ConfigFile) -> "Database":
     from gateway.store.db import Database
 
-    state = config_file.outline().state
+    state = config_file.served_outline().state
     if not state.exists():
         raise OperatorError(f"there is no state at {state}; has the gateway run with this config?")
     return Database(state)

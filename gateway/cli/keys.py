@@ -85,8 +85,10 @@ def revoke(name: str, config_file: ConfigFile) -> None:
     from gateway.store import keys as stored
     from gateway.store.db import Database
 
-    outline = config_file.outline()
+    outline = config_file.served_outline()
     in_file = outline.keys.get(name)
+    if not (outline.state.exists() or in_file):
+        raise OperatorError(f"there is no state at {outline.state}, so there is no key named {name!r}")
     with Database(outline.state) as database:
         if not database.transact(stored.revoke, name, in_file.digest if in_file else None, time.time()):
             if in_file:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from gateway.errors import ConfigError
+
 if TYPE_CHECKING:
     from gateway.config.load import LoadedConfig, Outline
     from gateway.config.model import Address
@@ -42,6 +44,20 @@ class ConfigFile:
         if self.absent_by_default:
             return load.Outline(load.empty_config(self.path.parent).config.state, frozenset(), {})
         return load.load_outline(self.path, os.environ, console_groups)
+
+    def served_outline(self) -> "Outline":
+        """For urgent work. After a bad edit the gateway serves on, so its state must stay within reach."""
+        from gateway.config import load
+        from gateway.store.locks import is_served
+
+        try:
+            return self.outline()
+        except ConfigError:
+            state = load.likely_state(self.path, os.environ)
+            if state is None or (isinstance(state, Path) and not is_served(state)):
+                raise
+        click.echo(f"{self.path} has errors (see `check`); going on with the state {state}.", err=True)
+        return load.Outline(state, frozenset(), {})
 
 
 def console_groups(state: "State") -> list[str]:

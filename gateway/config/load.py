@@ -210,6 +210,19 @@ def load_outline(
     )
 
 
+def likely_state(path: Path, environ: Mapping[str, str]) -> State | None:
+    """What a file that has errors says of the state; the default, if it cannot be parsed at all."""
+    try:
+        document = read_source(path)[1]
+    except ConfigError:
+        document = {}
+    try:
+        named = {name: value for name, value in document.items() if name == "state"}
+        return build_config(named, path.absolute().parent, environ)[0].state if path.exists() else None
+    except ConfigError:
+        return None
+
+
 def variables_in(text: str) -> list[str]:
     return [match["name"] for match in _REFERENCE.finditer(text) if match["name"]]
 

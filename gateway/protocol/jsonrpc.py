@@ -2,12 +2,14 @@
 
 import json
 import math
-from typing import Any, TypeGuard
+import re
+from typing import Any, TypeGuard, TypeVar, cast
 
 from gateway.errors import RpcError
 
 Json = dict[str, Any]
 RequestId = str | int
+T = TypeVar("T")
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -27,6 +29,7 @@ def _finite(text: str) -> float:
     return number
 
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # The standard library keeps integers of any size exact, which a relay must.
 _decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
@@ -62,6 +65,12 @@ def deeper_than(value: Any, limit: int) -> bool:
 def encode(value: Any) -> bytes:
     # A lone surrogate has no UTF-8 form; its backslash form is the JSON escape that it arrived as.
     return _encoder.encode(value).encode("utf-8", "backslashreplace")
+
+
+def well_formed(value: T) -> T:
+    """With U+FFFD for any half of a surrogate pair, over which some clients refuse a whole message."""
+    text, count = _SURROGATE.subn("\ufffd", _encoder.encode(value))
+    return cast(T, _decoder.decode(text)) if count else value
 
 
 def is_id(value: Any) -> TypeGuard[RequestId]:

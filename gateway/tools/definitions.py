@@ -68,7 +68,7 @@ def read_tools(server: str, listed: Iterable[Any], warn: Callable[[str], None]) 
 def _checked(raw: Json) -> Json:
     if jsonrpc.deeper_than(raw, MAX_DEFINITION_DEPTH):
         raise ValueError(f"it is nested more than {MAX_DEFINITION_DEPTH} deep")
-    tool = _typed(raw, _FIELD_TYPES)
+    tool = _typed(jsonrpc.well_formed(raw), _FIELD_TYPES)
     if "annotations" in tool:
         tool["annotations"] = _typed(tool["annotations"], _ANNOTATION_TYPES)
     if tool.get("execution", {}).get("taskSupport") == "required":

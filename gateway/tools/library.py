@@ -44,7 +44,7 @@ def _usable(items: Iterable[Any], key: str) -> list[Json]:
     """Without the malformed and the repeated, either of which can make a client refuse the whole list."""
     named = (item for item in items if isinstance(item, dict) and isinstance(item.get("name"), str))
     unique = {item[key]: item for item in named if isinstance(item.get(key), str)}
-    return [{name: value for name, value in item.items() if value is not None} for item in unique.values()]
+    return jsonrpc.well_formed([{k: v for k, v in item.items() if v is not None} for item in unique.values()])
 
 
 class Library:

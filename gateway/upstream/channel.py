@@ -52,9 +52,10 @@ class Channel(Protocol):
 class Refused(UpstreamFailure):
     """The upstream plainly did not take the request: it has lost our session, or speaks another dialect."""
 
-    def __init__(self, message: str, error: Json | None = None) -> None:
+    def __init__(self, message: str, error: Json | None = None, *, explained: bool = True) -> None:
         super().__init__("upstream_error", message, may_have_run=False, fault=False)
         self.error = error or {}
+        self.explained = explained  # else it is ground for a new handshake, but not for repeating a call
 
 
 class Unusable(UpstreamFailure):
@@ -118,8 +119,9 @@ async def read_refusal(reply: http.Reply, url: http.Url, request: Json | None, h
         if _refuses_the_link(error, request):
             raise Refused(answered, error)
         return message
-    if status in (404, 405) or _LINK_WORDS.search(body.decode("latin-1")):
-        raise Refused(answered, error)
+    explained = status == 405 or bool(_LINK_WORDS.search(body.decode("latin-1")))
+    if explained or status == 404:
+        raise Refused(answered, error, explained=explained)
     raise Unusable(answered, fault=False)
 
 

@@ -125,7 +125,7 @@ class RestConnector:
             response.complete = True
 
     def _result(self, response: _Response) -> Json:
-        structured: Json = {"status": response.status, "body": self._body(response)}
+        structured: Json = {"status": response.status, "body": jsonrpc.well_formed(self._body(response))}
         if not response.complete:
             structured["truncated"] = True
         return {

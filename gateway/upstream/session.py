@@ -64,8 +64,10 @@ class Session:
         with self.held():
             try:
                 return await self._send(self.current or await self.link(), outgoing)
-            except (Refused, TokenRefused):
-                if outgoing.once:
+            except (Refused, TokenRefused) as refusal:
+                if outgoing.once or (
+                    outgoing.relay and isinstance(refusal, Refused) and not refusal.explained
+                ):
                     raise
                 return await self._send(await self.link(), outgoing)
 

@@ -10,10 +10,13 @@ from contextlib import suppress
 import trio
 
 from gateway import logs, runtime
+from gateway.cli import workers
 from gateway.cli.output import fact
 from gateway.config.load import LoadedConfig
 from gateway.config.model import Address
 from gateway.service.reload import Accepted
+from gateway.service.worker import this_worker
+from gateway.web import scrapes
 
 log = logging.getLogger("gateway")
 
@@ -27,6 +30,7 @@ async def run(
         async with trio.open_nursery() as watchers:
             async with trio.open_nursery() as nursery:
                 running = await nursery.start(runtime.serve, loaded, os.environ, listen, _reloaded)
+                _settle_in(running)
 
                 async def obey_signals() -> None:
                     async for number in signals:
@@ -43,6 +47,50 @@ async def run(
                 if welcome:
                     welcome(running)
             watchers.cancel_scope.cancel()
+
+
+async def run_worker(loaded: LoadedConfig, listen: Address | None, given: workers.Inheritance) -> None:
+    """Ctrl-C or a service manager may signal it as well as its parent, so only the parent counts signals."""
+    this_worker.set(given.worker)
+    _allow_many_connections()
+
+    async def obey_signals() -> None:
+        async for number in signals:
+            if number == signal.SIGHUP:
+                watchers.start_soon(running.core.configurator.reload)
+            elif number == signal.SIGTERM:
+                drain()
+            elif number == workers.STOP_NOW:
+                nursery.cancel_scope.cancel()
+
+    async def end_with_parent() -> None:
+        await trio.lowlevel.wait_readable(given.lifeline)
+        drain()
+
+    def drain() -> None:
+        if not running.core.draining.is_set():
+            running.stop()
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, workers.STOP_NOW) as signals:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, workers.SIGNALS)
+        async with trio.open_nursery() as watchers:
+            async with trio.open_nursery() as nursery:
+                running: runtime.Running = await nursery.start(
+                    runtime.serve, loaded, os.environ, listen, _reloaded, given.sockets
+                )
+                _settle_in(running)
+                watchers.start_soon(obey_signals)
+                watchers.start_soon(end_with_parent)
+                if given.worker.first and os.getppid() == given.parent:
+                    _introduce(running)
+                    os.kill(given.parent, workers.STARTED)
+            watchers.cancel_scope.cancel()
+
+
+def _settle_in(running: runtime.Running) -> None:
+    """The revision in force may not be the file's."""
+    logs.configure(running.core.config.log.format, running.core.config.log.level)
+    scrapes.answer_siblings(running.core)
 
 
 def _reloaded(accepted: Accepted) -> None:

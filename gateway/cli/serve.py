@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 @click.command()
 @config_option
 @listen_option
-def serve(config_file: ConfigFile, listen: "Address | None") -> None:
+@click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes. Default: 1.")
+def serve(config_file: ConfigFile, listen: "Address | None", workers: int) -> None:
     """Run the gateway."""
     import trio
 
@@ -22,4 +23,12 @@ def serve(config_file: ConfigFile, listen: "Address | None") -> None:
         click.echo(
             f"There is no {config_file.path}, so the gateway starts empty. `init` writes one.", err=True
         )
-    trio.run(foreground.run, loaded, listen)
+    if workers == 1:
+        trio.run(foreground.run, loaded, listen)
+        return
+    from gateway import logs
+    from gateway.cli.workers import Parent, bind
+
+    logs.configure(loaded.config.log.format, loaded.config.log.level)
+    inheritance = Parent(workers, bind(listen or loaded.config.listen)).run()
+    trio.run(foreground.run_worker, loaded, listen, inheritance)

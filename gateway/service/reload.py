@@ -1,9 +1,14 @@
-"""The only writer of the running config. A change is applied whole, or not at all."""
+"""The only writer of the running config. A change is applied whole, or not at all.
+
+Every process serves the state's latest revision. A node's file becomes a revision only when it has changed,
+so nodes whose files differ do not undo each other.
+"""
 
 import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -12,13 +17,15 @@ import trio
 
 from gateway.config.load import LoadedConfig, empty_config, load_config
 from gateway.config.model import Config
+from gateway.config.stored import files_in, load_stored, shared_part
 from gateway.errors import ConfigError, OperatorError, StateError
 from gateway.protocol.jsonrpc import Json
 from gateway.service import keyring
 from gateway.service.admin import changes
 from gateway.service.admin.assembly import Assembler, Place, Whole, stored_console
 from gateway.service.metrics import Metrics
-from gateway.store import console, keys, revisions
+from gateway.service.worker import this_worker
+from gateway.store import console, keys, meta, revisions
 from gateway.store.db import Connection, Database
 from gateway.store.sealing import Sealer
 from gateway.tools.rest_tools import RestApi
@@ -49,6 +56,10 @@ class Accepted:
         return self.whole.rest
 
 
+class _Overtaken(Exception):
+    """Another process made a revision while this change was being prepared."""
+
+
 class Configurator:
     def __init__(
         self,
@@ -58,9 +69,17 @@ class Configurator:
         sealer: Sealer,
         metrics: Metrics,
         vet: Callable[[Config], object],
+        alone: bool = True,
     ) -> None:
-        """`vet` may refuse a config for reasons that only another layer knows."""
-        self.failure: str | None = None
+        """`vet` may refuse a config for reasons that only another layer knows.
+
+        `alone` says that no other process serves the state, so the file counts as changed.
+        """
+        self.latest_seen = 0  # set by whoever polls the state
+        self._file_failure: str | None = None
+        self._revision_failure: str | None = None
+        self._latest_tried = 0
+        self._warned = False
         self.restart_needed: list[str] = []
         self.on_change: Callable[[Accepted], None] = lambda _: None
         self.sealer = sealer
@@ -73,11 +92,56 @@ class Configurator:
         before = _signature({loaded.watched_path, *loaded.files})
         self.changing = trio.Lock()
         self._closed = False
-        whole = self.assembler.assemble(loaded, database.query(stored_console, sealer))
-        self.current = database.transact(self._commit, whole, "file")
-        self._watched = whole.files
+        self._own = loaded  # this node's file, when it was last good
+        self._blamed: set[Path] = set()
+        worker = this_worker.get()
+        self.current = self._join() if worker and not worker.first else self._start(alone)
         self._attempted = _signature(self._watched) | before
-        _report_set_aside(whole, None)
+        _report_set_aside(self.current.whole, None)
+        self._warn_if_superseded()
+
+    @property
+    def failure(self) -> str | None:
+        return self._file_failure or self._revision_failure
+
+    @property
+    def _watched(self) -> set[Path]:
+        return {self._own.watched_path, *self._own.files, *self.current.whole.files, *self._blamed}
+
+    def _start(self, alone: bool) -> Accepted:
+        return self._offer_at_start(self._own, changed=alone or self._is_new(self._own)) or self._fall_in()
+
+    def _join(self) -> Accepted:
+        """A worker's parent read the file some time ago, and it may since have been changed or broken."""
+        try:
+            own = self._read()
+            accepted = self._offer_at_start(own, changed=True) if self._is_new(own) else None
+        except OperatorError as error:
+            self._file_failure, accepted = str(error), None
+        else:
+            self._own = own
+        return accepted or self._fall_in()
+
+    def _is_new(self, own: LoadedConfig) -> bool:
+        return own.path is not None and not self._database.query(
+            revisions.ever_held, self.sealer, shared_part(own)
+        )
+
+    def _offer_at_start(self, own: LoadedConfig, *, changed: bool) -> Accepted | None:
+        while offer := self._prepare(own, changed, None):
+            with suppress(_Overtaken):
+                return self._database.transact(self._commit, *offer, "file")
+        return None
+
+    def _fall_in(self) -> Accepted:
+        """A node that cannot build the latest revision starts with its own file."""
+        try:
+            return self._build_latest(None)
+        except ConfigError as error:
+            self._revision_failure = str(error)
+            log.error("the latest revision cannot be served here, so this node's file is: %s", error)
+            whole = self.assembler.assemble(self._own, self._database.query(stored_console, self.sealer))
+            return self._database.query(_as_it_stands, whole, 0)
 
     async def reload(self) -> None:
         """A refused file leaves the last good config in force, and `failure` says why."""
@@ -86,19 +150,77 @@ class Configurator:
                 return
             before = _signature(self._watched)
             try:
-                whole = await trio.to_thread.run_sync(self._read)
-                accepted = await self._database.write(self._commit, whole, "file")
+                own = await trio.to_thread.run_sync(self._read)
+                accepted = await self._offer(own)
             except OperatorError as error:
-                self._refuse(error)
+                self._file_failure = self._refuse(error, self._file_failure)
             except Exception:
                 log.exception("reloading the config broke")
-                self._refuse(OperatorError("the gateway's log has the cause"))
+                broke = OperatorError("the gateway's log has the cause")
+                self._file_failure = self._refuse(broke, self._file_failure)
             else:
-                self._adopt(accepted)
-            self._attempted = {
-                **_signature(self._watched),
-                **{p: s for p, s in before.items() if p in self._watched},
-            }
+                self._own, self._file_failure, self._blamed = own, None, set()
+                if accepted:
+                    self._adopt(accepted)
+                else:
+                    await self._follow()
+                self._note_restart_needed()
+                self._warn_if_superseded()
+            watched = self._watched
+            self._attempted = _signature(watched) | {p: s for p, s in before.items() if p in watched}
+
+    async def _offer(self, own: LoadedConfig) -> Accepted | None:
+        changed = shared_part(own) != shared_part(self._own)
+        while offer := await trio.to_thread.run_sync(self._prepare, own, changed, self.current.whole):
+            with suppress(_Overtaken):
+                return await self._database.write(self._commit, *offer, "file")
+        return None
+
+    def _prepare(self, own: LoadedConfig, changed: bool, old: Whole | None) -> tuple[Whole, int] | None:
+        """The file joined to the latest revision, and that one's number. None if the file is superseded."""
+        number, latest = self._database.query(revisions.latest, self.sealer)
+        if latest and not changed and files_in(latest) != shared_part(own):
+            return None
+        return self.assembler.assemble(own, (latest or {}).get("console", {}), old), number
+
+    async def catch_up(self) -> None:
+        """Serve the latest revision, if this node can build it."""
+        if await self._database.read(revisions.latest_number) > self.current.revision:
+            async with self.changing:
+                await self._catch_up()
+
+    async def _catch_up(self) -> bool:
+        number = await self._database.read(revisions.latest_number)
+        if number > self.current.revision and not self._closed:
+            self._latest_tried = number
+            await self._follow()
+            self._attempted = {p: self._attempted.get(p, s) for p, s in _signature(self._watched).items()}
+            if _signature(self._watched) == self._attempted:  # else a sibling was first to read an edit
+                self._warn_if_superseded()
+        return self.current.revision >= number
+
+    async def _follow(self) -> None:
+        try:
+            accepted = await trio.to_thread.run_sync(self._build_latest, self.current.whole)
+        except OperatorError as error:
+            self._revision_failure = self._refuse(error, self._revision_failure)
+        else:
+            self._adopt(accepted)
+
+    def _build_latest(self, old: Whole | None) -> Accepted:
+        number, latest = self._database.query(revisions.latest, self.sealer)
+        file = self._own
+        if files_in(latest) != shared_part(file):
+            file = load_stored(latest, file, self._environ)
+        whole = self.assembler.assemble(file, latest.get("console", {}), old)
+        return self._database.query(_as_it_stands, whole, number)
+
+    def _warn_if_superseded(self) -> None:
+        superseded = shared_part(self._own) != shared_part(self.current.whole.file)
+        if superseded and not self._warned:
+            text = "%s is superseded: serving revision %d, which was made from another file"
+            log.warning(text, self._own.watched_path, self.current.revision)
+        self._warned = superseded
 
     async def close(self) -> None:
         """Let a change in progress end, and take no more."""
@@ -114,35 +236,49 @@ class Configurator:
         async with self.changing:
             if self._closed:
                 raise StateError("the gateway is stopping")
-            written, old = revise(), self.current.whole
-            whole = await trio.to_thread.run_sync(self.assembler.with_object, old, place, written)
-            comes_or_goes = place[0] != "key_groups" and (written is None or place not in old.console)
-
-            def commit(db: Connection) -> Accepted:
-                if comes_or_goes:
-                    console.set_paused(db, place[1], False)
-                return self._commit(db, whole, "console")
-
-            self._switch_to(await self._database.write(commit))
-            self._watched = tuple({*self._watched, *whole.files})
-            self._attempted = _signature(self._watched) | self._attempted
+            while True:
+                if not await self._catch_up():
+                    raise StateError(f"this node cannot serve the latest revision: {self._revision_failure}")
+                with suppress(_Overtaken):
+                    self._switch_to(await self._commit_edit(place, revise()))
+                    break
+            self._attempted = {p: self._attempted.get(p, s) for p, s in _signature(self._watched).items()}
             log.info("config changed in the console: revision %d", self.current.revision)
 
-    def _read(self) -> Whole:
-        old = self.current.whole
-        path = old.file.watched_path
-        if old.file.path is None and not os.path.lexists(path):
+    async def _commit_edit(self, place: Place, written: Json | None) -> Accepted:
+        old, base = self.current.whole, self.current.revision
+        whole = await trio.to_thread.run_sync(self.assembler.with_object, old, place, written)
+        comes_or_goes = place[0] != "key_groups" and (written is None or place not in old.console)
+
+        def commit(db: Connection) -> Accepted:
+            if comes_or_goes:
+                console.set_paused(db, place[1], False)
+            return self._commit(db, whole, base, "console")
+
+        return await self._database.write(commit)
+
+    def _read(self) -> LoadedConfig:
+        path = self._own.watched_path
+        if self._own.path is None and not os.path.lexists(path):
             loaded = empty_config(path.parent, self._environ)
         else:
-            loaded = load_config(path, self._environ, lambda _: old.console_document.get("key_groups", ()))
+            loaded = load_config(
+                path, self._environ, lambda _: self._database.query(console.names).get("key_groups", ())
+            )
         self._vet(loaded.config)
-        return self.assembler.assemble(loaded, old.console_document, old)
+        return loaded
 
-    def _commit(self, db: Connection, whole: Whole, author: str) -> Accepted:
+    def _commit(self, db: Connection, whole: Whole, base: int, author: str) -> Accepted:
         config, content = whole.config, whole.content
-        keys.mirror_file(db, keyring.keys_of_file(config), config.key_groups)
+        number, latest = revisions.latest(db, self.sealer)
+        if number != base:
+            raise _Overtaken
+        if author == "file":
+            keys.mirror_file(db, keyring.keys_of_file(config), config.key_groups)
+        elif problems := keys.conflicts(db, keyring.keys_of_file(config), config.key_groups):
+            raise ConfigError(problems)
         console.note_names(db, whole.console_document)
-        summary = changes.summary(revisions.latest(db, self.sealer)[1], content)
+        summary = changes.summary(latest, content)
         revision = revisions.record(db, self.sealer, content, author, time.time(), summary)
         admin = keyring.settle_admin_token(db, config)
         return Accepted(whole, revision, keys.all_keys(db), console.paused(db), *admin)
@@ -153,33 +289,38 @@ class Configurator:
         _report_set_aside(accepted.whole, old.whole)
 
     def _adopt(self, accepted: Accepted) -> None:
-        self.failure, self._watched = None, accepted.whole.files
+        self._revision_failure = None
         self._metrics.reloads["ok"] += 1
         self._switch_to(accepted)
         log.info("config reloaded: revision %d", accepted.revision)
-        old, new = self._started_with, accepted.config
+
+    def _note_restart_needed(self) -> None:
+        old, new = self._started_with, self._own.config
         changed = {"listen": old.listen != new.listen, "state": old.state != new.state}
         changed["tls"] = (old.tls is None) != (new.tls is None)
         self.restart_needed = [name for name, differs in changed.items() if differs]
         if self.restart_needed:
             log.warning("restart needed to apply the change to: %s", ", ".join(self.restart_needed))
 
-    def _refuse(self, error: OperatorError) -> None:
+    def _refuse(self, error: OperatorError, before: str | None) -> str:
         if isinstance(error, ConfigError):
-            blamed = {Path(problem.file) for problem in error.problems if problem.file}
-            self._watched = tuple({*self.current.whole.files, *blamed})
-        if str(error) != self.failure:
+            self._blamed |= {Path(problem.file) for problem in error.problems if problem.file}
+        if str(error) != before:
             self._metrics.reloads["failed"] += 1
             log.error("config not reloaded; revision %d stays in force", self.current.revision)
             for line in str(error).splitlines():
                 log.error("%s", line)
-        self.failure = str(error)
+        return str(error)
 
     async def watch(self) -> NoReturn:
         """Reload once a changed file has looked the same twice, so that a save in progress is not read."""
         previous, backoff, retry_at = self._attempted, Backoff(2, 30), 0.0
         while True:
             await trio.sleep(_POLL_SECS)
+            if self.latest_seen > max(self.current.revision, self._latest_tried):
+                retry_at = 0.0
+                with suppress(StateError):
+                    await self.catch_up()
             seen = _signature(self._watched)
             # What was wrong may lie outside the watched files: a missing document, a locked state.
             retry = self.failure is not None and trio.current_time() >= retry_at
@@ -189,6 +330,12 @@ class Configurator:
                 await self.reload()
                 retry_at = trio.current_time() + backoff.next_delay()
             previous = seen
+
+
+def _as_it_stands(db: Connection, whole: Whole, revision: int) -> Accepted:
+    token = whole.config.admin_token
+    digest = keyring.digest_of(token.get_secret_value()) if token else meta.get(db, "admin_token_digest")
+    return Accepted(whole, revision, keys.all_keys(db), console.paused(db), digest or "", None)
 
 
 def _report_set_aside(whole: Whole, old: Whole | None) -> None:

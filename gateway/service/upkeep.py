@@ -8,8 +8,10 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from gateway.errors import StateError
+from gateway.protocol.jsonrpc import Json
+from gateway.service.cluster.mail import Conversation
 from gateway.service.core import Core
-from gateway.store import console, keys, meta
+from gateway.store import console, keys, meta, revisions
 from gateway.store.approvals import Approval
 from gateway.store.db import Connection
 
@@ -36,18 +38,21 @@ def objection(core: Core, approval: Approval) -> str | None:
 
 
 class _Standing(NamedTuple):
-    """What can change without a new revision."""
+    """What can change without a new revision, and the latest one's number."""
 
     keys: list[keys.StoredKey]
     paused: frozenset[str]
     admin_digest: str | None
+    revision: int
 
 
 def _read_standing(db: Connection) -> _Standing:
-    return _Standing(keys.all_keys(db), console.paused(db), meta.get(db, "admin_token_digest"))
+    digest = meta.get(db, "admin_token_digest")
+    return _Standing(keys.all_keys(db), console.paused(db), digest, revisions.latest_number(db))
 
 
 def _adopt(core: Core, standing: _Standing) -> None:
+    core.configurator.latest_seen = standing.revision
     core.keyring.load(standing.keys)
     core.fleet.set_paused(standing.paused)
     if standing.admin_digest and core.config.admin_token is None:
@@ -64,6 +69,21 @@ async def amend(core: Core, operation: Callable[[Connection], object]) -> None:
     _adopt(core, await core.database.write(change))
     _end_orphans(core)
     core.ledger.nudge()
+    await spread(core)
+
+
+async def spread(core: Core) -> None:
+    """Have the other processes take up a change now, so that the next request sees it wherever it lands."""
+    if core.members.shared:
+        await core.mail.ask_everyone("catch_up", {})
+
+
+async def _refresh(core: Core) -> None:
+    while True:
+        loads = core.keyring.loads
+        standing = await core.database.read(_read_standing)
+        if core.keyring.loads == loads:  # else something newer may have come meanwhile
+            return _adopt(core, standing)
 
 
 def _end_orphans(core: Core) -> None:
@@ -72,6 +92,13 @@ def _end_orphans(core: Core) -> None:
 
 
 async def follow_state(core: Core) -> None:
+    async def catch_up(_content: Json, _: Conversation) -> Json:
+        with suppress(StateError):  # the poll makes up for it
+            await core.configurator.catch_up()
+            await _refresh(core)
+        return {}
+
+    core.mail.services["catch_up"] = catch_up
     core.fleet.set_paused(core.configurator.current.paused)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_record_key_uses, core)
@@ -80,16 +107,14 @@ async def follow_state(core: Core) -> None:
 
 async def _follow(core: Core) -> NoReturn:
     """While the state cannot be read, the keys last seen stay in force."""
-    seen, failing, database = -1, False, core.database
+    seen, failing, database = (-1, -1), False, core.database
     while True:
         await trio.sleep(_POLL_SECS)
         try:
-            if (counter := await database.read(meta.change_counter)) != seen:
-                loads = core.keyring.loads
-                standing = await database.read(_read_standing)
-                if core.keyring.loads == loads:  # else something newer has come meanwhile
-                    _adopt(core, standing)
-                    seen = counter
+            counter = await database.read(meta.change_counter)
+            if (counter, core.keyring.loads) != seen:
+                await _refresh(core)
+                seen = counter, core.keyring.loads
             failing = False
         except StateError as error:
             if not failing:

@@ -3,6 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
+from gateway.config.stored import NODE_SETTINGS, files_in
 from gateway.store import meta
 from gateway.store.db import Connection
 from gateway.store.sealing import Sealer
@@ -20,14 +21,30 @@ def newest(db: Connection, limit: int, before: int) -> list[Revision]:
     return [Revision(*row) for row in db.execute(f"{query} ORDER BY number DESC LIMIT ?", (before, limit))]
 
 
+def _opened(sealer: Sealer, number: int, sealed: str) -> Any:
+    content = json.loads(sealer.open(sealed, f"config_revisions/{number}"))
+    for name in NODE_SETTINGS:  # earlier releases stored them
+        content.get("file", {}).pop(name, None)
+    return content
+
+
 def content_of(db: Connection, sealer: Sealer, number: int) -> Any:
     row = db.execute("SELECT sealed FROM config_revisions WHERE number = ?", (number,)).fetchone()
-    return json.loads(sealer.open(row[0], f"config_revisions/{number}")) if row else None
+    return _opened(sealer, number, row[0]) if row else None
+
+
+def latest_number(db: Connection) -> int:
+    return int(db.execute("SELECT COALESCE(MAX(number), 0) FROM config_revisions").fetchone()[0])
 
 
 def latest(db: Connection, sealer: Sealer) -> tuple[int, Any]:
-    row = db.execute("SELECT number, sealed FROM config_revisions ORDER BY number DESC LIMIT 1").fetchone()
-    return (row[0], json.loads(sealer.open(row[1], f"config_revisions/{row[0]}"))) if row else (0, None)
+    number = latest_number(db)
+    return number, content_of(db, sealer, number)
+
+
+def ever_held(db: Connection, sealer: Sealer, files: dict[str, Any]) -> bool:
+    numbers = range(latest_number(db), 0, -1)
+    return any(files_in(content_of(db, sealer, number) or {}) == files for number in numbers)
 
 
 def record(

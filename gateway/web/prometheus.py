@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 import trio
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from gateway.protocol.jsonrpc import Json
 from gateway.service.core import Core
 from gateway.service.metrics import LATENCY_BOUNDS
 from gateway.upstream.supervisor import Supervisor
@@ -26,11 +28,42 @@ _REFUSALS = {
 _BREAKER_LEVELS = {"closed": 0, "half_open": 1, "open": 2}
 
 
-def render(core: Core) -> bytes:
+def _registry(core: Core) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Collector(core))
-    return generate_latest(registry)
+    return registry
+
+
+def render(core: Core) -> bytes:
+    return generate_latest(_registry(core))
+
+
+def families_of(core: Core, worker: int) -> list[Json]:
+    """One worker's metrics, in a form that can be sent to another."""
+    return [
+        {
+            "head": [family.name, family.documentation, family.type],
+            "samples": [[s.name, s.labels | {"worker": str(worker)}, s.value] for s in family.samples],
+        }
+        for family in _registry(core).collect()
+    ]
+
+
+def render_together(families: list[Json]) -> bytes:
+    merged: dict[str, Metric] = {}
+    for family in families:
+        metric = merged.setdefault(family["head"][0], Metric(*family["head"]))
+        for sample in family["samples"]:
+            metric.add_sample(*sample)
+    return generate_latest(_Gathered(list(merged.values())))
+
+
+class _Gathered(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
 class _Collector:

@@ -13,7 +13,7 @@ from gateway.errors import OperatorError
 from gateway.service.admin.logins import Brake
 from gateway.service.core import Core
 from gateway.service.keyring import digest_of
-from gateway.web import console
+from gateway.web import console, scrapes
 from gateway.web.admin import api
 from gateway.web.admin.common import bearer_token, unauthorized
 from gateway.web.admin.session import is_admin
@@ -65,7 +65,7 @@ def build_site(core: Core) -> QuartTrio:
         is_own = own and digest_of(token) == digest_of(own.get_secret_value())
         if not (is_own or await is_admin(core, brake, token)):
             return unauthorized("the metrics token or the admin token")
-        return prometheus.render(core), 200, {"content-type": prometheus.CONTENT_TYPE}
+        return await scrapes.scrape(core), 200, {"content-type": prometheus.CONTENT_TYPE}
 
     @site.errorhandler(HTTPException)
     async def explain(error: HTTPException) -> ResponseReturnValue:

@@ -1,6 +1,7 @@
 """Access keys as the console sees them."""
 
 import time
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from gateway.service.admin.common import check_match, check_name, etag_of, setta
 from gateway.service.core import Core
 from gateway.service.keyring import digest_of, new_access_key
 from gateway.store import keys
+from gateway.store.db import Connection
 from gateway.store.keys import StoredKey
 from gateway.timestamps import iso
 
@@ -88,6 +90,18 @@ def _revised(core: Core, key: StoredKey, given: Json) -> StoredKey:
     return replace(key, **changes)
 
 
+async def _amend_unchanged(
+    core: Core, old: StoredKey, if_match: str | None, operation: Callable[[Connection], object]
+) -> None:
+    def change(db: Connection) -> None:
+        if (now := next((key for key in keys.all_keys(db) if key.name == old.name), None)) != old:
+            _check_editable(core, now, if_match)
+            raise Conflict(f"the key {old.name!r} was changed at the same moment; try again")
+        operation(db)
+
+    await upkeep.amend(core, change)
+
+
 async def put(
     core: Core, name: str, body: Json, if_match: str | None, *, only_new: bool = False
 ) -> str | None:
@@ -98,7 +112,7 @@ async def put(
         _check_editable(core, old, if_match)
         if old and not only_new:
             changed = _revised(core, old, given)
-            await upkeep.amend(core, lambda db: keys.update(db, changed))
+            await _amend_unchanged(core, old, if_match, lambda db: keys.update(db, changed))
             return None
         secret = new_access_key()
         blank = StoredKey(check_name(name), digest_of(secret), "", "console", True, time.time(), None)
@@ -109,8 +123,8 @@ async def put(
 
 async def delete(core: Core, name: str, if_match: str | None) -> None:
     async with core.configurator.changing:
-        _check_editable(core, await find(core, name), if_match)
-        await upkeep.amend(core, lambda db: keys.remove(db, name, time.time()))
+        _check_editable(core, old := await find(core, name), if_match)
+        await _amend_unchanged(core, old, if_match, lambda db: keys.remove(db, name, time.time()))
 
 
 async def revoke(core: Core, name: str) -> None:

@@ -15,6 +15,7 @@ from gateway.config.editing import Written, map_object, problem_at, tidied
 from gateway.config.load import LoadedConfig, build_config, variables_in
 from gateway.config.model import Api, Config, KeyGroup, Server
 from gateway.config.shape import type_at
+from gateway.config.stored import shared_part
 from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
 from gateway.protocol.jsonrpc import Json
@@ -80,8 +81,7 @@ class Whole:
     @property
     def content(self) -> Json:
         """What a revision holds."""
-        policy = {"policy": self.file.policy.document} if self.file.policy else {}
-        return {"file": self.file.document, **policy, "console": self.console_document}
+        return {**shared_part(self.file), "console": self.console_document}
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -2,21 +2,23 @@
 
 import ipaddress
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 import trio
 
 from gateway.errors import OperatorError
 from gateway.service.keyring import Keyring, digest_of
+from gateway.store import logins
+from gateway.store.db import Database
+from gateway.store.sealing import Sealer
 
 LOGIN_SECS = 12 * 3600
 FREE_FAILURES = 10
 GAP_SECS = 1.0
 MOST_WAITING = 5
 MAX_ADDRESSES = 10_000
-_MAX_LOGINS = 1000
 
 
 class Slowed(OperatorError):
@@ -55,36 +57,30 @@ def _source(address: str) -> str:
     return address
 
 
-class _Login(NamedTuple):
-    csrf: str
-    admin_digest: str
-    expires_at: float
-
-
 class Logins:
-    def __init__(self, keyring: Keyring) -> None:
+    """They are in the state, so every process knows them. Each is bound to the admin token that opened it."""
+
+    def __init__(self, keyring: Keyring, database: Database, sealer: Sealer) -> None:
         self._keyring = keyring
-        self._logins: dict[str, _Login] = {}
+        self._database = database
+        self._sealer = sealer
 
-    def open(self) -> tuple[str, str]:
+    def _digest(self, purpose: str, cookie: str) -> str:
+        return self._sealer.digest(f"{purpose}/{self._keyring.admin_digest}/{digest_of(cookie)}".encode())
+
+    async def open(self) -> tuple[str, str]:
         """A cookie and its CSRF token."""
-        cookie, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-        expires_at = trio.current_time() + LOGIN_SECS
-        self._logins[digest_of(cookie)] = _Login(csrf, self._keyring.admin_digest, expires_at)
-        if len(self._logins) > _MAX_LOGINS:
-            del self._logins[next(iter(self._logins))]
-        return cookie, csrf
+        cookie, now = secrets.token_urlsafe(32), time.time()
+        await self._database.write(logins.add, self._digest("login", cookie), now + LOGIN_SECS, now)
+        return cookie, self._digest("csrf", cookie)
 
-    def csrf_of(self, cookie: str) -> str | None:
+    async def csrf_of(self, cookie: str) -> str | None:
         """None unless the login is live."""
-        login = self._logins.get(digest_of(cookie))
-        if (
-            login
-            and login.admin_digest == self._keyring.admin_digest
-            and login.expires_at > trio.current_time()
-        ):
-            return login.csrf
-        return None
+        if not cookie:
+            return None
+        live = await self._database.read(logins.is_live, self._digest("login", cookie), time.time())
+        return self._digest("csrf", cookie) if live else None
 
-    def close(self, cookie: str) -> None:
-        self._logins.pop(digest_of(cookie), None)
+    async def close(self, cookie: str) -> None:
+        if cookie:
+            await self._database.write(logins.remove, self._digest("login", cookie))

@@ -170,6 +170,7 @@ async def delete(core: Core, place: Place, if_match: str | None) -> None:
 async def _edit(core: Core, place: Place, revise: Callable[[], Written | None]) -> None:
     await core.configurator.edit(place, revise)
     core.fleet.set_paused(core.configurator.current.paused)
+    await upkeep.spread(core)
 
 
 async def set_paused(core: Core, place: Place, pause: bool) -> None:

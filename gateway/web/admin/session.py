@@ -25,7 +25,7 @@ async def is_admin(core: Core, brake: Brake, token: str) -> bool:
 
 
 def add_routes(api: Blueprint, core: Core, brake: Brake) -> None:
-    logins = Logins(core.keyring)
+    logins = Logins(core.keyring, core.database, core.configurator.sealer)
 
     def cookie() -> str:
         return request.cookies.get(COOKIE, "")
@@ -36,7 +36,7 @@ def add_routes(api: Blueprint, core: Core, brake: Brake) -> None:
             return None
         if token := bearer_token():
             return None if await is_admin(core, brake, token) else unauthorized("the admin token")
-        if (csrf := logins.csrf_of(cookie())) is None:
+        if (csrf := await logins.csrf_of(cookie())) is None:
             return unauthorized("the admin token")
         sent = request.headers.get("x-csrf-token", "")
         if request.method in ("GET", "HEAD") or hmac.compare_digest(digest_of(sent), digest_of(csrf)):
@@ -50,8 +50,8 @@ def add_routes(api: Blueprint, core: Core, brake: Brake) -> None:
             raise invalid("token", "is required, as text")
         if not await is_admin(core, brake, token.strip()):
             return error_reply(401, "unauthorized", "That is not the admin token.")
-        logins.close(cookie())
-        value, csrf = logins.open()
+        await logins.close(cookie())
+        value, csrf = await logins.open()
         # Behind a proxy that ends TLS, only the browser's own origin tells.
         secure = request.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         response = jsonify(csrf=csrf)
@@ -62,11 +62,11 @@ def add_routes(api: Blueprint, core: Core, brake: Brake) -> None:
 
     @api.get("/session")
     async def read_session() -> ResponseReturnValue:
-        return {"csrf": logins.csrf_of(cookie())}
+        return {"csrf": await logins.csrf_of(cookie())}
 
     @api.delete("/session")
     async def log_out() -> Response:
-        logins.close(cookie())
+        await logins.close(cookie())
         response = Response("", 204)
         response.delete_cookie(COOKIE, path=_COOKIE_PATH)
         return response

@@ -1,0 +1,135 @@
+"""The parent of `serve --workers`: it holds the sockets, keeps the workers alive and passes signals on.
+
+It opens no state, thread or event loop, so it can fork at any time. The first worker starts alone, and
+its failure is the command's: that is how a bad config or state is reported once.
+"""
+
+import errno
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import time
+from dataclasses import dataclass
+
+from gateway.config.model import Address
+from gateway.errors import OperatorError
+from gateway.service.worker import Worker
+from gateway.upstream.tasks import Backoff
+
+log = logging.getLogger("gateway")
+
+STARTED = signal.SIGUSR1  # from the first worker
+STOP_NOW = signal.SIGUSR2  # to the workers
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGALRM, STARTED, STOP_NOW)
+_STEADY_SECS = 30
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a worker has from its parent. It starts with `SIGNALS` blocked."""
+
+    worker: Worker
+    sockets: list[socket.socket]
+    parent: int
+    lifeline: int  # a pipe that ends when the parent does
+
+
+def bind(address: Address) -> list[socket.socket]:
+    sockets: list[socket.socket] = []
+    try:
+        found = socket.getaddrinfo(address.host, address.port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)
+        for family, where in dict.fromkeys((entry[0], entry[4]) for entry in found):
+            try:
+                sockets.append(socket.create_server(where, family=family, backlog=0xFFFF))
+            except OSError as error:
+                if error.errno != errno.EAFNOSUPPORT or all(entry[0] == family for entry in found):
+                    raise
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise OperatorError(f"cannot listen on {address}: {cause}") from None
+    return sockets
+
+
+class Parent:
+    def __init__(self, count: int, sockets: list[socket.socket]) -> None:
+        self._sockets = sockets
+        self._node = secrets.token_hex(8)
+        self._lifeline, self._held_end = os.pipe()
+        self._backoffs = {number: Backoff(0.1, 30) for number in range(1, count + 1)}
+        self._living: dict[int, tuple[int, float]] = {}  # by process id: number and time of birth
+        self._due = {1: 0.0}
+        self._started = self._stopping = False
+        self._status = 0
+
+    def run(self) -> Inheritance:
+        """Returns in each worker. The parent exits instead, once its last worker has."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        for number in SIGNALS:  # an ignored signal may be dropped, though it is blocked
+            signal.signal(number, lambda *_: None)
+        while self._living or self._due:
+            for worker in [worker for worker, at in self._due.items() if at <= time.monotonic()]:
+                if inheritance := self._fork(worker):
+                    return inheritance
+            if self._due:
+                signal.setitimer(signal.ITIMER_REAL, max(0.001, min(self._due.values()) - time.monotonic()))
+            if self._living or self._due:
+                self._obey(signal.sigwait(SIGNALS))
+        sys.exit(self._status)
+
+    def _fork(self, number: int) -> Inheritance | None:
+        del self._due[number]
+        parent = os.getpid()
+        try:
+            child = os.fork()
+        except OSError as error:
+            log.error("cannot start worker %d: %s", number, error.strerror)
+            self._due[number] = time.monotonic() + self._backoffs[number].next_delay()
+            return None
+        if child == 0:
+            os.close(self._held_end)
+            worker = Worker(self._node, number, first=not self._started)
+            return Inheritance(worker, self._sockets, parent, self._lifeline)
+        self._living[child] = number, time.monotonic()
+        if self._started:
+            log.info("worker %d is process %d", number, child)
+        return None
+
+    def _obey(self, received: int) -> None:
+        if received == signal.SIGCHLD:
+            self._reap()
+        elif received == signal.SIGHUP:
+            self._tell_all(signal.SIGHUP)
+        elif received == STARTED and not (self._started or self._stopping):
+            self._started = True
+            for child, (number, _) in self._living.items():
+                log.info("worker %d is process %d", number, child)
+            self._due = dict.fromkeys(list(self._backoffs)[1:], 0.0)
+        elif received in (signal.SIGTERM, signal.SIGINT):
+            if not self._stopping:
+                log.info("stopping once the calls in flight have ended; signal again to stop now")
+            self._tell_all(STOP_NOW if self._stopping else signal.SIGTERM)
+            self._stopping, self._due = True, {}
+            for listener in self._sockets:
+                listener.close()
+
+    def _tell_all(self, number: int) -> None:
+        for child in self._living:
+            os.kill(child, number)
+
+    def _reap(self) -> None:
+        while self._living and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] not in self._living:  # as process 1 of a container, it inherits orphans
+                continue
+            (number, born_at), status = self._living.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])
+            if not self._started:
+                self._status = status if status >= 0 else 1
+            elif not self._stopping:
+                if time.monotonic() - born_at > _STEADY_SECS:
+                    self._backoffs[number].reset()
+                delay = self._backoffs[number].next_delay()
+                how = f"status {status}" if status >= 0 else f"signal {-status}"
+                log.error("worker %d ended with %s; another starts in %.1f s", number, how, delay)
+                self._due[number] = time.monotonic() + delay

@@ -52,7 +52,7 @@ Service = Callable[[Json, Conversation], Awaitable[Json]]
 
 class Mail:
     def __init__(self, database: Database, sealer: Sealer, members: Members) -> None:
-        self.services: dict[str, Service] = {"hello": self._welcome}
+        self.services: dict[str, Service] = {}
         self._database = database
         self._sealer = sealer
         self._members = members
@@ -70,7 +70,9 @@ class Mail:
         """Never waits. Letters leave in the order of posting."""
         if self._unsent_bytes > _MAX_UNSENT_BYTES:
             self._give_up_on(letter)
-            return
+            if letter["type"] != "end":
+                return
+            letter = letter | {"content": None}  # without it the other side would wait for ever
         envelope = {
             "from": self._members.process,
             "at": time.time(),
@@ -114,6 +116,7 @@ class Mail:
             with suppress(Undelivered):
                 await self.ask(self.conversation_with(process), service, content)
 
+        await self._members.recount()
         with trio.move_on_after(patience):
             async with trio.open_nursery() as nursery:
                 for process in self._members.living - {self._members.process}:
@@ -122,7 +125,6 @@ class Mail:
     async def run(self) -> None:
         if not self._members.shared:
             return
-        self.tell_everyone("hello", {})
         try:
             async with trio.open_nursery() as self._nursery:
                 self._nursery.start_soon(self._keep_sending)
@@ -130,11 +132,6 @@ class Mail:
         finally:
             with trio.CancelScope(shield=True):
                 await self._flush()
-
-    async def _welcome(self, _: Json, conversation: Conversation) -> Json:
-        """A newcomer is counted at once, so that `ask_everyone` does not leave it out."""
-        await self._members.lives(conversation.peer)
-        return {}
 
     async def finish_serving(self) -> None:
         """At shutdown: wait for the requests that other processes have passed here."""
@@ -163,7 +160,10 @@ class Mail:
                     self._give_up_on(envelope)
                 oldest = time.time() - _FRESH_SECS
                 self._unsent[:0] = [
-                    sent for sent in batch if sent[2]["type"] != "request" and sent[2]["at"] > oldest
+                    (recipient, sealed, envelope)
+                    for recipient, sealed, envelope in batch
+                    if envelope["type"] == "end"
+                    or (envelope["type"] != "request" and envelope["at"] > oldest)
                 ]
                 return False
             finally:

@@ -42,13 +42,18 @@ class Members:
 
     async def lives(self, process: str) -> bool:
         """A process that started a moment ago is not taken for a dead one."""
-        if process not in self.living and not self.cut_off_secs:
-            asked_at = trio.current_time()
+        if process not in self.living:
+            await self.recount()
+        return process in self.living
+
+    async def recount(self) -> None:
+        """Those who ask at about the same time share one count."""
+        asked_at = trio.current_time()
+        if not self.cut_off_secs:
             async with self._counting:
-                if self._counted_at <= asked_at:
+                if self._counted_at <= asked_at and not self.cut_off_secs:
                     await trio.sleep_until(self._counted_at + _RECOUNT_SECS)
                     await self._count()
-        return process in self.living
 
     async def run(self) -> NoReturn:
         while True:

@@ -55,8 +55,10 @@ async def serve(
         members = _join(
             database, config.state if isinstance(config.state, Path) else None, bool(sockets), held
         )
-        configurator = Configurator(loaded, environ, database, sealer, metrics, check_tls)
+        alone = members.living == {members.process}
+        configurator = Configurator(loaded, environ, database, sealer, metrics, check_tls, alone)
         core = Core(configurator, database, sealer, members, metrics, url)
+        server.reconfigure(core.config.tls, core.config.limits)  # the latest revision may not be this file
 
         def apply(accepted: Accepted) -> None:
             core.apply(accepted)

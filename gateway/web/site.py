@@ -53,6 +53,8 @@ def build_site(core: Core) -> QuartTrio:
     async def ready() -> ResponseReturnValue:
         if core.draining.is_set():
             return {"status": "draining"}, 503
+        if core.out_of_touch:
+            return {"status": "state unreachable"}, 503
         if not core.fleet.ready.is_set():
             return {"status": "starting"}, 503
         return {"status": "ready", "config": "reload failed" if core.configurator.failure else "current"}

@@ -34,3 +34,9 @@ async def test_a_superseded_file_is_committed_only_once_it_changes(spawn_gateway
     save("one", console_variables=["ONE"])
     await serving(one, 4)
     await serving(two, 4)
+
+    save("two", console_variables=["TWO"])
+    await serving(one, 5)
+    await one.stop()
+    one = await spawn_gateway(arguments=["serve", "--config", tmp_path / "one" / "gateway.yaml"])
+    await serving(one, 5)  # a restart beside a living node does not bring its old file back

@@ -13,6 +13,8 @@ class Parameter:
     place: Literal["path", "query", "header"]
     style: Style  # "json" is a parameter described by `content`
     explode: bool
+    reserved: bool = False  # a query value keeps harmless reserved characters, a path value its slashes
+    must_be_sent: bool = False  # a required query parameter
 
 
 @dataclass(frozen=True)

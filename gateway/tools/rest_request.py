@@ -100,6 +100,10 @@ def _path_value(parameter: Parameter, arguments: Json) -> str:
         raise invalid_arguments(
             f'{parameter.argument} is part of the path, so it cannot be empty, "." or ".."'
         )
+    if parameter.reserved:
+        text = text.replace("%2F", "/")
+        if {"", ".", ".."} & set(text.split("/")):
+            raise invalid_arguments(f'no segment of {parameter.argument} can be empty, "." or ".."')
     return text
 
 
@@ -113,7 +117,15 @@ def _query(operation: Operation, arguments: Json, others: Json) -> str:
     written: list[rest_styles.Pair] = []
     for parameter in parameters:
         value = arguments.get(parameter.argument)
-        for pair in rest_styles.pairs(parameter.name, value, parameter.style, parameter.explode):
+        pairs = rest_styles.pairs(parameter.name, value, parameter.style, parameter.explode)
+        if parameter.must_be_sent and not pairs:
+            raise invalid_arguments(
+                f"{parameter.argument} is required, and a query cannot carry null or an empty array or object"
+            )
+        if parameter.reserved:
+            commas = parameter.explode or not isinstance(value, list | dict)
+            pairs = [(name, rest_styles.with_reserved(text, commas=commas)) for name, text in pairs]
+        for pair in pairs:
             # The keys of an exploded object could otherwise set another parameter, past its schema.
             if parameter.style != "deepObject" and declared.get(pair[0], parameter) is not parameter:
                 other = declared[pair[0]].argument

@@ -1,8 +1,9 @@
 """One value written in one of OpenAPI's parameter styles. A null is left out wherever it stands."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from gateway.protocol import jsonrpc
 from gateway.tools.operations import Style
@@ -10,10 +11,18 @@ from gateway.tools.operations import Style
 Pair = tuple[str, str]  # a name and a value, both percent-encoded
 
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+# Never & = # + ; or %, with which a value could become another parameter or another value.
+_HARMLESS_RESERVED = re.compile("|".join(quote(character, safe="") for character in ":/?@!$'()*"))
 
 
 def escape(text: str) -> str:
     return quote(text, safe="")
+
+
+def with_reserved(escaped: str, *, commas: bool) -> str:
+    """An escaped query value as `allowReserved` has it."""
+    text = _HARMLESS_RESERVED.sub(lambda match: unquote(match[0]), escaped)
+    return text.replace("%2C", ",") if commas else text
 
 
 def as_json(value: Any) -> str:

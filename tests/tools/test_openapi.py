@@ -12,11 +12,12 @@ from jsonschema import Draft202012Validator
 
 from gateway.cli.openapi import openapi
 from gateway.config.load import load_config
-from gateway.errors import ConfigError
+from gateway.errors import CallFailure, ConfigError
 from gateway.policy.schemas import Validator
 from gateway.tools.openapi.document import read_openapi
 from gateway.tools.openapi.survey import survey
 from gateway.tools.operations import Body, FormField, Parameter
+from gateway.tools.rest_request import build_request
 from gateway.tools.rest_tools import compile_rest
 
 ROOT = Path(__file__).parents[2]
@@ -96,6 +97,18 @@ def refusal(build):
         ({"type": "array", "items": [TEXT]}, [["a", 1]], [[1]]),
         ({"oneOf": [record(), record()], "discriminator": {"propertyName": "t"}}, [{}], [1]),
         ({"allOf": [ref("Pet"), {"required": ["id", "name"]}]}, [{"name": "a"}], [{}]),
+        ({"type": "integer", "enum": ["1", "-2"]}, [1, -2], ["1", 3]),
+        ({"type": ["number", "null"], "enum": ["1.5", None]}, [1.5, None], ["1.5"]),
+        ({"type": "boolean", "enum": ["true"]}, [True], [False]),
+        ({"type": "array", "enum": ["a", "b"]}, [["a", "b"], []], [["c"], "a"]),
+        ({"type": "array", "enum": ["a"], "items": ref("Text")}, [["a"]], [["c"]]),
+        ({"type": "array", "enum": [["a"]]}, [["a"]], [["a", "a"]]),
+        (TEXT | {"pattern": "/^[a-z]+$/"}, ["abc"], ["A"]),
+        (TEXT | {"pattern": "/^[a-z]+$/i"}, ["A"], [1]),
+        (TEXT | {"pattern": "/api/"}, ["/api/x"], ["api"]),
+        ({"oneOf": [TEXT | {"nullable": True}, {"type": "integer", "nullable": True}]}, [None, 1], [[]]),
+        ({"oneOf": [ref("Text") | {"nullable": True}, {"minLength": 2}]}, [None, "a"], ["ab"]),
+        ({"oneOf": [TEXT, {"type": "integer"}]}, [1], [None]),
         ({"allOf": [ref("Pet"), ref("NeedsId")]}, [{}], [1]),
         ({"enum": [{"$ref": "x", "nullable": True}]}, [{"$ref": "x", "nullable": True}], [None]),
     ],
@@ -354,3 +367,51 @@ def test_nearly_all_operations_of_public_documents_become_tools():
     findings = [f for p in paths if p.stem not in ("slack", "digitalocean") for f in survey(read_openapi(p))]
     assert len(findings) > 1000
     assert sum(finding.reason is None for finding in findings) / len(findings) >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("body", "good", "bad"),
+    [
+        (ref("Pet"), ["t purr", "t bark"], ["t", "purr"]),
+        ({"allOf": [ref("Pet")], "description": "A wrapper."}, ["t bark"], ["t"]),
+        (ref("Cat"), ["t purr age"], ["t bark", "purr age", "t purr"]),
+        (ref("Kitten"), ["t purr age"], ["t age", "purr age"]),
+    ],
+)
+def test_a_child_inherits_from_a_parent_that_lists_it(schema_of, body, good, bad):
+    schemas = {
+        "Pet": {"required": ["t"], "discriminator": {}, "oneOf": [ref("Cat"), ref("Dog")]},
+        "Cat": {"allOf": [ref("Pet"), {"required": ["purr"]}], "oneOf": [ref("Kitten")]},
+        "Dog": {"allOf": [ref("Pet") | {"nullable": True}, {"required": ["bark"]}]},
+        "Kitten": {"allOf": [ref("Cat")], "required": ["age"]},
+    }
+    validator = Validator(schema_of(document(body, schemas)))
+    for names in good:
+        assert not validator.problems({"body": dict.fromkeys([*names.split(), "age"], 1)})
+    for names in bad:
+        assert validator.problems({"body": dict.fromkeys(names.split(), 1)})
+
+
+@pytest.mark.parametrize("path", ["/f/{+name}", "/f/{name+}"])
+def test_a_path_value_with_a_plus_keeps_its_slashes(build, path):
+    (tool,) = build(document(path=path, parameters=[parameter("name", "path")])).tools
+    assert tool.definition["inputSchema"]["properties"] == {"name": TEXT}
+    assert build_request(tool.operation, {"name": "a/b?c/%2F"}).path == "/f/a/b%3Fc/%252F"
+    for value in ("a/../b", "a//b", "/a", "a/", "./a"):
+        with pytest.raises(CallFailure, match="no segment"):
+            build_request(tool.operation, {"name": value})
+
+
+@pytest.mark.parametrize("path", ["/{a*}", "/{a=b}", "/{+}", "/{a}/{+a}"])
+def test_other_template_expressions_are_refused(refusal, path):
+    assert "its path has" in refusal(document(path=path))
+
+
+def test_a_query_keeps_reserved_characters_and_required_parameters(build):
+    declared = parameter("q", allowReserved=True, required=True, explode=False)
+    operation = build(document(parameters=[declared])).tools[0].operation
+    assert build_request(operation, {"q": "a/b:c,&=#+;%2F"}).query == "q=a/b:c,%26%3D%23%2B%3B%252F"
+    assert build_request(operation, {"q": ["a,/", "b"]}).query == "q=a%2C/,b"
+    for value in ([], {}, None, [None]):
+        with pytest.raises(CallFailure, match="q is required"):
+            build_request(operation, {"q": value})

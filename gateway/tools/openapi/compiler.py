@@ -31,7 +31,8 @@ def compile_operation(dialect: Dialect, entry: Entry, boundary: Boundary) -> Com
     path = entry.path.partition("#")[0]  # documents add a fragment to list one path twice
     try:
         body = read_body(dialect, entry, boundary)
-        arguments = read_arguments(dialect, entry, path, boundary, {body.body.argument} if body else set())
+        taken = {body.body.argument} if body else set()
+        path, arguments = read_arguments(dialect, entry, path, boundary, taken)
         inputs = [(one.parameter.argument, one.schema, one.required) for one in arguments]
         inputs += [(body.body.argument, body.schema, body.required)] if body else []
         schema: Json = {"type": "object", "properties": {name: child for name, child, _ in inputs}}

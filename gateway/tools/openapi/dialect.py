@@ -1,10 +1,17 @@
 """Turns a document's schemas into JSON Schema 2020-12 for input, each referenced one only once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gateway.protocol.jsonrpc import Json
-from gateway.tools.openapi.keywords import ANNOTATIONS, or_null, pattern_compiles, plain_keywords
+from gateway.tools.openapi.keywords import (
+    ANNOTATIONS,
+    or_null,
+    pattern_compiles,
+    plain_keywords,
+    says_nullable,
+    with_enum_on_items,
+)
 from gateway.tools.openapi.references import Unsupported, member, resolved, target_of
 
 ONE_SCHEMA = (
@@ -16,6 +23,7 @@ SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas")
 # These apply to the very value that their parent applies to, not to a part of it.
 IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
 
+_ALTERNATIVES = ("anyOf", "oneOf")
 _MAX_VARIANTS = 32
 _MAX_PARTS = 2000
 
@@ -26,23 +34,27 @@ class Link:
 
     reference: str
     without: frozenset[str] = frozenset()  # properties that a schema around it makes read-only
+    dropped: frozenset[str] = frozenset()  # a parent's keywords that list the child which inherits from it
 
 
 class Dialect:
     def __init__(self, root: Json) -> None:
         self.root = root
         self._ignores_siblings = str(root.get("openapi")).startswith("3.0")
-        self._targets: dict[str, dict[frozenset[str], Any]] = {}
+        self._targets: dict[str, dict[Link, Any]] = {}
 
     def follow(self, link: Link) -> Any:
         variants = self._targets.setdefault(link.reference, {})
-        if link.without not in variants:
+        if link not in variants:
             if len(variants) >= _MAX_VARIANTS:
                 raise Unsupported("its references expand into too many combinations of readOnly properties")
-            variants[link.without] = self.convert(target_of(self.root, link.reference), link.without)
-        return variants[link.without]
+            target = target_of(self.root, link.reference)
+            variants[link] = self.convert(target, link.without, link.dropped)
+        return variants[link]
 
-    def convert(self, raw: Any, without: frozenset[str] = frozenset()) -> Any:
+    def convert(
+        self, raw: Any, without: frozenset[str] = frozenset(), dropped: frozenset[str] = frozenset()
+    ) -> Any:
         """The schema, where a reference is `{"allOf": [Link]}`. Raises Unsupported."""
         if raw is None or isinstance(raw, bool):
             return {} if raw is None else raw
@@ -54,7 +66,15 @@ class Dialect:
             raw = {key: value for key, value in raw.items() if key in ("$ref", "nullable", *ANNOTATIONS)}
         if raw.keys() & {"properties", "required", *IN_PLACE}:
             without |= self._read_only_names(raw)
-        schema = plain_keywords(raw) | self._subschemas(raw, without)
+        own = with_enum_on_items({key: value for key, value in raw.items() if key not in dropped})
+        schema = plain_keywords(own) | self._subschemas(own, without)
+        for parent, converted in zip(member(raw, "allOf", list), schema.get("allOf", ()), strict=True):
+            if circular := self._keywords_listing(raw, parent):
+                links = (converted["anyOf"][0] if parent.get("nullable") is True else converted)["allOf"]
+                links[0] = replace(links[0], dropped=circular)
+        if "oneOf" in schema and self._null_matches_several(raw["oneOf"]):
+            either = {"anyOf": [{"oneOf": schema.pop("oneOf")}, {"type": "null"}]}
+            schema |= {"allOf": [*schema.get("allOf", ()), either]} if "anyOf" in schema else either
         if "required" in schema:
             schema["required"] = [name for name in schema["required"] if name not in without]
         if "$ref" in raw:
@@ -83,6 +103,25 @@ class Dialect:
 
     def resolve(self, node: Any, what: str) -> Json:
         return resolved(self.root, node, what)
+
+    def _keywords_listing(self, child: Json, parent: Any) -> frozenset[str]:
+        """The alternatives of a referenced parent that lead back to the child, which has already chosen."""
+        if not (isinstance(parent, dict) and "$ref" in parent):
+            return frozenset()
+        target = target_of(self.root, parent["$ref"])
+        return frozenset(
+            key
+            for key in _ALTERNATIVES
+            if isinstance(target, dict) and target.get(key)
+            if any(part is child for part in self.parts({key: target[key]}, ("allOf", *_ALTERNATIVES)))
+        )
+
+    def _null_matches_several(self, branches: list[Any]) -> bool:
+        """Whether a `oneOf` would refuse the null that a branch asks for. An untyped one admits it too."""
+        composed = [self.parts(branch) for branch in branches]
+        nullable = [any(map(says_nullable, parts)) for parts in composed]
+        untyped = [not any(part.keys() & {"type", "enum", "const"} for part in parts) for parts in composed]
+        return any(nullable) and sum(map(any, zip(nullable, untyped, strict=True))) > 1
 
     def _read_only_names(self, raw: Any) -> frozenset[str]:
         return frozenset(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from gateway.tools.openapi.references import Unsupported, quoted
 
 _TYPES = {name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")}
 _TYPES |= {"file": "string", "none": "null"}  # Swagger's, and YAML's unquoted null
+_NULLS = {"null", "none"}
 _TEXTS = ("title", "description", "format", "contentMediaType", "contentEncoding")
 _FLAGS = ("deprecated", "uniqueItems")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
@@ -43,8 +45,8 @@ def plain_keywords(raw: Json) -> Json:
             schema[key] = value
         elif key in _BOUNDS or key in _COUNTS:
             schema |= _limit(key, value)
-        elif key == "pattern" and isinstance(value, str) and pattern_compiles(value):
-            schema[key] = value
+        elif key == "pattern" and isinstance(value, str):
+            schema |= _pattern(value)
         elif key == "enum":
             if not isinstance(value, list):
                 raise Unsupported("an `enum` is not a list")
@@ -60,6 +62,21 @@ def plain_keywords(raw: Json) -> Json:
         if raw.get(flag) is True and bound in schema:
             schema[flag] = schema.pop(bound)
     return schema
+
+
+def with_enum_on_items(raw: Json) -> Json:
+    """An array's `enum` that lists no array was meant for its items."""
+    choices, items = raw.get("enum"), raw.get("items") or {}
+    if not (_declared_types(raw) == {"array"} and isinstance(choices, list) and isinstance(items, dict)):
+        return raw
+    if any(isinstance(choice, list) for choice in choices) or all(choice is None for choice in choices):
+        return raw
+    items = {"allOf": [items]} if "$ref" in items else items
+    return {key: value for key, value in raw.items() if key != "enum"} | {"items": {"enum": choices} | items}
+
+
+def says_nullable(raw: Json) -> bool:
+    return raw.get("nullable") is True or ("type" in raw and not _NULLS.isdisjoint(_type_names(raw)))
 
 
 def or_null(schema: Json) -> Json:
@@ -80,6 +97,24 @@ def or_null(schema: Json) -> Json:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _type_names(raw: Json) -> set[str]:
+    return {str(name).lower() for name in _listed(raw.get("type"))}
+
+
+def _declared_types(raw: Json) -> set[str]:
+    return _type_names(raw) - _NULLS
+
+
+def _pattern(pattern: str) -> Json:
+    """Read as it stands, a JavaScript literal with an anchor, such as `/^a$/`, could match nothing."""
+    literal = re.fullmatch(r"/(.+)/([dgimsuy]*)", pattern, re.DOTALL)
+    if literal and re.search(r"^\^|(?<!\\)\$$", literal[1]):
+        if set(literal[2]) & set("ims"):  # JSON Schema has no flags
+            return {}
+        pattern = literal[1]
+    return {"pattern": pattern} if pattern_compiles(pattern) else {}
 
 
 def _types(value: Any) -> str | list[str]:
@@ -109,8 +144,16 @@ def _as_text(value: Any) -> str:
 
 
 def _as_declared(value: Any, raw: Json) -> Any:
-    """Under `type: string`, an unquoted `1.10` or `true` was meant as text."""
-    return _as_text(value) if raw.get("type") == "string" and isinstance(value, int | float) else value
+    """Under `type: string`, an unquoted `1.10` or `true` was meant as text, and the other way round."""
+    types = _declared_types(raw)
+    if types == {"string"} and isinstance(value, int | float):
+        return _as_text(value)
+    if isinstance(value, str) and "string" not in types:
+        if "boolean" in types and value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        if types & {"integer", "number"} and re.fullmatch(r"[-+]?[0-9]{1,100}(\.[0-9]+)?", value):
+            return float(value) if "." in value else int(value)
+    return value
 
 
 def _is_json(value: Any) -> bool:

@@ -75,13 +75,18 @@ def described(schema: Any, owner: Json) -> Json:
 
 def read_arguments(
     dialect: Dialect, entry: Entry, path: str, boundary: Boundary, reserved: set[str]
-) -> list[Argument]:
+) -> tuple[str, list[Argument]]:
+    """The path with only plain names in its braces, and the arguments."""
     declared = _declared(dialect, entry)
+    names = {written: _path_name(written, declared) for written in placeholders(path)}
+    if len(set(names.values())) < len(names):
+        raise Unsupported("its path has one parameter both with and without a +")
     # Documents forget to declare path parameters, and declare ones that the path lacks.
-    arguments = [
-        _argument(dialect, "path", name, declared.get(("path", name), {}) | {"required": True})
-        for name in placeholders(path)
-    ]
+    arguments = []
+    for written, name in names.items():
+        implied = {"required": True, "allowReserved": written != written.strip("+")}
+        arguments.append(_argument(dialect, "path", name, declared.get(("path", name), {}) | implied))
+        path = path.replace(f"{{{written}}}", f"{{{name}}}")
     arguments += [
         _argument(dialect, place, name, raw) for (place, name), raw in declared.items() if place == "query"
     ]
@@ -90,7 +95,17 @@ def read_arguments(
         for (place, _), raw in declared.items()
         if place in ("header", "cookie") and _is_argument(place, raw, boundary)
     ]
-    return list(_without_clashes(arguments, reserved))
+    return path, list(_without_clashes(arguments, reserved))
+
+
+def _path_name(written: str, declared: dict[tuple[str, str], Json]) -> str:
+    """Google writes `{+name}` and AWS `{name+}` for a value of several segments."""
+    if ("path", written) in declared:
+        return written
+    name = written.strip("+")
+    if not name or re.search(r"^[.;&]|[*=,:]", name):
+        raise Unsupported(f"its path has the template expression {quoted(written)}, which OpenAPI lacks")
+    return name
 
 
 def _declared(dialect: Dialect, entry: Entry) -> dict[tuple[str, str], Json]:
@@ -141,8 +156,9 @@ def _argument(dialect: Dialect, place: Any, name: str, raw: Json) -> Argument:
             raise Unsupported(f"{what} has the media type {quoted(media_type)}")
     else:
         style, explode = style_of(raw, place, what)
-    parameter = Parameter(name, name, place, style, explode)
-    return Argument(parameter, described(dialect.convert(schema), raw), raw.get("required") is True)
+    required, reserved = raw.get("required") is True, raw.get("allowReserved") is True
+    parameter = Parameter(name, name, place, style, explode, reserved, required and place == "query")
+    return Argument(parameter, described(dialect.convert(schema), raw), required)
 
 
 def _without_clashes(arguments: list[Argument], reserved: set[str]) -> Iterator[Argument]:

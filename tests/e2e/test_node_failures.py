@@ -78,6 +78,7 @@ async def test_without_the_database_calls_go_on_for_a_while_and_approved_writes_
         assert wire.failure_code(await waiting.approve()) == "unavailable"
     assert (await ended.end_session()).status_code == 200
     await wait_for_status(caller.client, 503)
+    assert not await nodes.is_ready()
     assert {call.params["name"] for call in upstream.calls} == {"echo"}
 
     await trio.to_thread.run_sync(postgres_server.start)

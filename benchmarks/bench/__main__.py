@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import bench as package
 from benchmarks.bench import comparison, contenders, growth
 from benchmarks.bench.process import CHECKOUT, Failed
-from benchmarks.bench.report import Bench
+from benchmarks.bench.report import QUIET_CORES, Bench
 
 _PARTS = ("comparison", "catalog", "results")
 
@@ -40,9 +40,9 @@ def main() -> int:
         if "results" in options.parts:
             growth.large_results(bench)
     if others := bench.other_cores:
-        print(
-            f"\nOther work kept {statistics.median(others):.2f} cores busy; {max(others):.2f} in the worst turn."
-        )
+        disturbed = sum(cores > QUIET_CORES for cores in others)
+        print(f"\nOther work kept {statistics.median(others):.2f} cores busy in the median turn,", end=" ")
+        print(f"and more than {QUIET_CORES} in {disturbed} of {len(others)}.")
     return int(bench.missed)
 
 

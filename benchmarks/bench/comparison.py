@@ -39,7 +39,7 @@ def compare(bench: Bench, peers: list[str], environments: Path, chart_file: Path
         for name, starter in (starters | {"Empty Hypercorn app": contenders.empty_app}).items():
             say(f"starting {name}")
             targets[name] = stack.enter_context(starter(bench.folder()))
-            bench.load(targets[name], 4)  # a warm-up
+            bench.warm_up(targets[name], 4)
         targets[DIRECT] = bench.upstream
         busy, alone = (
             bench.in_turns(targets, bench.load),

@@ -29,7 +29,7 @@ def catalog_and_keys(bench: Bench) -> None:
                 contenders.gateway(bench.folder(), bench.upstream, **shape)
             )
             while target.calls < _WARM_UP_CALLS:
-                bench.load(target)
+                bench.warm_up(target)
         # The differences are small, so the turns are short and many.
         brief = replace(bench, rounds=bench.rounds * bench.seconds, seconds=1)
         runs = brief.in_turns(targets, brief.load)

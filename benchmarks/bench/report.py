@@ -12,6 +12,9 @@ from benchmarks.bench.load import Run, Target
 
 T = TypeVar("T")
 CONNECTIONS = 32
+# A short turn is taken again if other work kept more of the machine busy than this.
+QUIET_CORES = 0.25
+_TRIES = 3
 _CALLS_A_CONNECTION = 15
 
 
@@ -30,9 +33,17 @@ class Bench:
     def load(self, target: Target, connections: int = CONNECTIONS) -> Run:
         """A slow target gets a longer turn, or the calls in flight at its end would be much of its work."""
         seconds = max(self.seconds, round(_CALLS_A_CONNECTION * connections / target.rate))
-        run = target.load(connections, seconds, self.upstream.process)
-        self.other_cores.append(run.other_cores)
-        return run
+        tries = []
+        for _ in range(_TRIES if seconds == self.seconds else 1):
+            tries.append(target.load(connections, seconds, self.upstream.process))
+            if tries[-1].other_cores <= QUIET_CORES:
+                break
+        quietest = min(tries, key=lambda run: run.other_cores)
+        self.other_cores.append(quietest.other_cores)
+        return quietest
+
+    def warm_up(self, target: Target, connections: int = CONNECTIONS) -> None:
+        target.load(connections, self.seconds, self.upstream.process)
 
     def in_turns(self, targets: Mapping[str, Target], measure: Callable[[Target], T]) -> dict[str, list[T]]:
         """Each gets a turn in every round, so that a change in the machine's speed meets them all."""
@@ -44,7 +55,7 @@ class Bench:
         return results
 
     def judge(self, what: str, figure: str, met: bool) -> None:
-        print(f"{'met   ' if met else 'MISSED'} {what}: {figure}")
+        print(f"{'met   ' if met else 'MISSED'} {what}: {figure}", flush=True)
         self.missed |= not met
 
 

@@ -105,6 +105,11 @@ def _events(text: str) -> Iterator[Any]:
         raise Malformed("invalid YAML: there is a control character", line + 1, "remove it") from None
 
 
+def is_number(text: str) -> bool:
+    """Whether this text, without quotes, would be read as a number."""
+    return _NUMBER.fullmatch(text) is not None
+
+
 def _scalar(event: Any) -> Any:
     text: str = event.value
     if event.tag is None:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
-
 from gateway.config.masking import mask, mask_leaf
 from gateway.config.shape import map_leaves
 from gateway.config.yaml_reader import Location
+from gateway.config.yaml_writer import dump_yaml
 from gateway.protocol.jsonrpc import Json
 from gateway.service.admin import uploads
 from gateway.store.keys import StoredKey
@@ -46,19 +45,10 @@ def summary(old: Json | None, new: Json) -> str:
     return ", ".join(phrases[:_MOST_NAMED]) + more or "rearranged the file"
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _as_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
-
-
 def diff(old: Json | None, new: Json, number: int) -> str:
     def lines(content: Json) -> list[str]:
         parts = {owner: mask(document) for owner, document in content.items() if document}
-        return _as_yaml(parts).splitlines(keepends=True) if parts else []
+        return dump_yaml(parts).splitlines(keepends=True) if parts else []
 
     names = f"revision {number - 1}", f"revision {number}"
     return "".join(difflib.unified_diff(lines(old or {}), lines(new), *names))
@@ -91,4 +81,4 @@ def export(document: Json, keys: Iterable[StoredKey]) -> str:
             entry |= {} if key.enabled else {"enabled": False}
             entry |= {} if key.expires_at is None else {"expires_at": iso(key.expires_at)}
             exported.setdefault("access_keys", {})[key.name] = entry
-    return "".join(notes) + _as_yaml(exported)
+    return "".join(notes) + dump_yaml(exported)

@@ -1,5 +1,7 @@
+import logging
 import os
 import sys
+from collections import defaultdict, deque
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from gateway.tools.rest_tools import RestApi
 
 _COUNTED = ("servers", "apis", "key_groups", "access_keys")
+_LAST_LINES = 50
 
 
 @click.command()
@@ -83,6 +86,19 @@ def _with_state(loaded: "LoadedConfig") -> "tuple[Config, dict[str, RestApi]]":
     return config, rest
 
 
+class _ProgramOutput(logging.Filter):
+    """Keeps back the last lines that each program printed, which are logged already redacted."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[object, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.funcName == "log_line" and isinstance(record.args, tuple):
+            self.lines[record.args[0]].append(record.getMessage())
+        return record.levelno >= logging.WARNING
+
+
 async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, dict[str, list[str]]]:
     """Whether every upstream answered, and the names of their tools."""
     import trio
@@ -90,7 +106,8 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, 
     from gateway import logs
     from gateway.service.fleet import Fleet, describe
 
-    logs.configure(level="warning")
+    logs.configure(level="info")
+    logging.getLogger("gateway").addFilter(output := _ProgramOutput())
     fleet = Fleet()
     async with trio.open_nursery() as nursery:
         await nursery.start(fleet.run, config, rest)
@@ -107,6 +124,9 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, 
                     f"{name}: {describe(fleet.upstreams[name]) if name in fleet.upstreams else 'disabled'}"
                 )
             )
+            if name in fleet.upstreams and fleet.upstreams[name].problem:
+                for line in output.lines[name]:
+                    click.echo(printable(f"  {line}"), err=True)
         reached = not any(upstream.problem for upstream in fleet.upstreams.values())
         live = {name: [tool.name for tool in up.tools or ()] for name, up in fleet.upstreams.items()}
         fleet.stop()

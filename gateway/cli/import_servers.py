@@ -50,6 +50,11 @@ _URL = re.compile(
 _SCHEME = re.compile(r"(bearer|basic|token) +", re.I)
 _NAMED_VALUE = re.compile(r"([\w.-]+)(=|: *(?!//))(.*)", re.S)
 
+_SHELL = re.compile(r"(.*[/\\])?((ba|da|a|z|k|fi)?sh|cmd|powershell|pwsh)(\.exe)?", re.I)
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c|/[ck]|-command", re.I)
+_SHELL_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s"'\\;&|()<>])++""", re.S)
+_SHELL_VARIABLE = re.compile(r"""([\w.-]+=)?"?\$\w*"?""")
+
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
@@ -58,7 +63,7 @@ def import_servers(file: Path) -> None:
 
     Secrets become ${VARIABLES}. Standard error lists them, and whatever was not carried over.
     """
-    import yaml
+    from gateway.config.yaml_writer import dump_yaml
 
     conversion = _Conversion(file.absolute())
     servers = conversion.servers(_entries(_read(file, conversion.notes)))
@@ -66,9 +71,7 @@ def import_servers(file: Path) -> None:
         click.echo(printable(f"note: {note}"), err=True)
     if not servers:
         raise UsageError(f"{file} has no server to import under mcpServers, servers or mcp.servers")
-    click.echo(
-        yaml.safe_dump({"servers": servers}, sort_keys=False, allow_unicode=True, width=4096), nl=False
-    )
+    click.echo(dump_yaml({"servers": servers}), nl=False)
     if variables := conversion.variables_in(servers):
         click.echo("Set these variables in the gateway's environment:", err=True)
         for name, source in variables.items():
@@ -278,10 +281,35 @@ class _Conversion:
 
     def _arguments(self, words: list[str]) -> list[str]:
         """An argument is no secret unless it, or the option before it, looks like one."""
-        return [
-            self._argument(word, before if re.fullmatch(r"--?[\w.-]+", before) else "", f"argument {number}")
-            for number, (before, word) in enumerate(zip(["", *words], words, strict=False))
-        ]
+        converted, in_shell = [], False
+        for number, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+            if in_shell and _SCRIPT_OPTION.fullmatch(before):
+                converted.append(self._script(word, f"argument {number}"))
+            else:
+                converted.append(self._argument(word, _option(before), f"argument {number}"))
+            in_shell = in_shell or bool(_SHELL.fullmatch(word))
+        return converted
+
+    def _script(self, script: str, place: str) -> str:
+        """Each word of a shell's command line is judged as an argument. Spacing and quotes stay."""
+        if re.search("[\"']", _SHELL_WORD.sub("", script)):  # an unclosed quote hides where words end
+            return self._secret("script", script, place) if _holds_secret(script) else script
+        before = ""
+
+        def convert(found: re.Match[str]) -> str:
+            nonlocal before
+            word = found[0]
+            option = before if re.fullmatch(r"(?i)bearer|[\w-]+:", before) else _option(before)
+            before = word
+            if _SHELL_VARIABLE.fullmatch(word):
+                return word
+            if quoted := re.fullmatch(r"""([\w.-]+=|)(["'])((?:(?!\2).)*)\2""", word, re.S):
+                name, quote, inner = quoted.groups()
+                hidden = self._argument(name + inner, option, place)
+                return name + quote + hidden[len(name) :] + quote if hidden.startswith(name) else hidden
+            return self._argument(word, option, place)
+
+        return _SHELL_WORD.sub(convert, script)
 
     def _argument(self, word: str, option: str, place: str) -> str:
         if _SECRET_NAME.search(option) and not re.fullmatch(r"--.*|-[A-Za-z]", word):
@@ -374,6 +402,10 @@ class _Conversion:
             return value
         escaped = value.replace("${", "$${")
         return _MARK.sub(lambda mark: f"${{{self._marked[ord(mark[0]) - _FIRST_MARK]}}}", escaped)
+
+
+def _option(word: str) -> str:
+    return word if re.fullmatch(r"--?[\w.-]+", word) else ""
 
 
 def _holds_secret(text: str) -> bool:

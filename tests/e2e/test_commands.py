@@ -181,3 +181,13 @@ async def test_newer_state_is_refused_and_left_alone(gateway, cli, tmp_path):
     done = await cli("serve")
     assert done.returncode == 1 and "newer" in done.stderr
     assert query(tmp_path / "gateway.db", "PRAGMA user_version") == [(9999,)]
+
+
+async def test_check_shows_what_a_failing_program_printed(cli, tmp_path):
+    program = {"transport": "stdio", "command": "sh", "env": {"TOKEN": "MARKER-0123456789"}}
+    program["args"] = ["./fail.sh"]
+    (tmp_path / "fail.sh").write_text('echo "no licence for $TOKEN" >&2; exit 3')
+    write_config(tmp_path, config_for({"broken": program}))
+    done = await cli("check", "--connect")
+    assert done.returncode == 1 and "no licence for" in done.stderr
+    assert "MARKER" not in done.stdout + done.stderr

@@ -195,3 +195,20 @@ def test_an_unusable_file_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(UsageError, match=cause) as refusal:
         CliRunner().invoke(import_servers, [str(tmp_path / "mcp.json")], catch_exceptions=False)
     assert SECRET not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("script", "printed"),
+    [
+        ("API_KEY=xxx run --token yyy", "API_KEY=${S_API_KEY} run --token ${S_TOKEN}"),
+        ("export PW='a b';  run --key=\"c d\"&&x", "export PW='${S_PW}';  run --key=\"${S_KEY}\"&&x"),
+        (
+            'run -H "Authorization: Bearer x" --token $T',
+            'run -H "Authorization: Bearer ${S_TOKEN}" --token $T',
+        ),
+        ("run --token 'x y", "${S_SCRIPT}"),
+    ],
+)
+def test_a_shell_line_loses_only_its_secrets(run_import, script, printed):
+    servers, _ = run_import({"mcpServers": {"s": {"command": "/bin/bash", "args": ["-c", script]}}})
+    assert servers["s"]["args"] == ["-c", printed]

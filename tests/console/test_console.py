@@ -194,3 +194,44 @@ def test_only_the_consoles_own_files_are_served_and_none_may_be_framed(site):
         assert "unsafe" not in policy
         assert http.get("/console", headers={"if-none-match": page.headers["etag"]}).status_code == 304
         assert http.get("/console/static/..%2f__init__.py").status_code == 404
+
+
+def test_logging_out_asks_about_edits_first(page, site):
+    visit(page, site, "new/server")
+    page.get_by_label("Name", exact=True).fill("unsaved")
+    press(page, "Log out")
+    press(page, "Cancel")
+    assert page.request.get(f"{site.url}/console/api/session").status == 200
+    press(page, "Log out")
+    press(page, "Leave")
+    expect(page.get_by_label("Admin token")).to_be_visible()
+
+
+def test_the_keyboard_loses_neither_its_focus_nor_a_new_key(page, site):
+    visit(page, site, "servers/mock")
+    for pressed, heir in (("Pause", "Resume"), ("Resume", "Pause")):
+        press(page, pressed)
+        expect(page.get_by_role("button", name=heir)).to_be_focused()
+
+    page.get_by_role("link", name="Access keys").click()
+    press(page, "Create key")
+    page.get_by_label("Name", exact=True).fill("typed")
+    page.keyboard.press("Enter")
+    key = page.locator(".secret pre").inner_text()
+    for _ in range(3):
+        page.keyboard.press("Escape")
+    expect(page.locator("dialog[open] .secret pre")).to_have_text(key)
+    press(page, "Done")
+    press(page, "Revoke typed")
+    press(page, "Revoke")
+    expect(page.get_by_role("button", name="Delete typed")).to_be_focused()
+
+
+def test_a_header_brings_in_the_documents_address(page, site, tmp_path):
+    document = {"openapi": "3.0.3", "info": {"title": "Shop"}, "servers": [{"url": "https://127.0.0.1:1/v1"}]}
+    (tmp_path / "shop.json").write_text(json.dumps(document | {"paths": {}}))
+    visit(page, site, "new/api")
+    page.get_by_label("Document", exact=True).set_input_files(tmp_path / "shop.json")
+    press(page, "Add header")
+    page.get_by_label("Header", exact=True).fill("X-Key")
+    expect(page.get_by_label("Base URL")).to_have_value("https://127.0.0.1:1/v1")

@@ -54,7 +54,7 @@ export function textControl(value, { placeholder, blank = null, type = "text" } 
   return { node: input, input, read: () => input.value.trim() || blank };
 }
 
-/** What is not a number goes as typed: it may be a `${VARIABLE}`, and otherwise the gateway says what is wrong. */
+/** What is not a number goes as typed, and the gateway says what is wrong. */
 function numberControl(value, placeholder) {
   const control = textControl(value, { placeholder });
   control.input.inputMode = "decimal";

@@ -28,15 +28,22 @@ export function svg(selector, ...parts) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
 }
 
-/** Replaces a node's children. The keyboard's focus moves to the like of whatever had it. */
+/** Replaces a node's children. The keyboard's focus moves to the like of whatever had it, else to the node. */
 export function fill(node, ...children) {
   const focused = node.contains(document.activeElement) && document.activeElement;
   node.replaceChildren(...present(children));
   if (focused && focused !== node) {
-    const likeness = (other) => other.ariaLabel ?? other.getAttribute("href") ?? other.textContent;
+    const likeness = (other) => other.dataset.place ?? other.ariaLabel ?? other.getAttribute("href") ?? other.textContent;
     const heir = [...node.querySelectorAll(focused.tagName)].find((n) => likeness(n) === likeness(focused));
-    heir?.focus({ preventScroll: true });
+    if (!heir) node.tabIndex = -1;
+    (heir ?? node).focus({ preventScroll: true });
   }
+  return node;
+}
+
+/** Names a control's place, so that the focus passes to whichever control takes it. */
+export function placed(place, node) {
+  node.dataset.place = place;
   return node;
 }
 

@@ -48,7 +48,7 @@ export const LABELS = {
   "spec.operations.*.description": { label: "What it does" },
   "spec.operations.*.path": { placeholder: "/tickets/{id}/close" },
   "spec.operations.*.parameters_schema": { label: "Arguments (JSON Schema)", placeholder: '{"properties": {"id": {"type": "integer"}}}' },
-  base_url: { label: "Base URL", hint: "Leave empty to use the document's own.", wide: true },
+  base_url: { label: "Base URL", hint: "Required with headers. Otherwise, leave empty to use the document's own.", wide: true },
   approver,
   "operations.*.read_only": { label: "Read-only", names: { true: "Yes", false: "No" } },
   "operations.*.description": { label: "Replacement description" },

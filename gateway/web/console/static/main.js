@@ -1,7 +1,7 @@
 import * as api from "./api.js";
 import { fill, h, svg } from "./dom.js";
 import { askForLogin, brand } from "./pages/login.js";
-import { poll, route } from "./router.js";
+import { mayLeave, poll, restart, route } from "./router.js";
 import { button, empty, notice } from "./widgets.js";
 
 const MENU = [
@@ -61,8 +61,9 @@ function markMenu(page) {
 }
 
 async function logOut() {
+  if (!(await mayLeave())) return;
   await api.remove("/session");
-  location.reload();
+  restart();
 }
 
 const shell = h("div.shell",

@@ -95,11 +95,19 @@ async function show() {
   onShown(page);
 }
 
+export const mayLeave = async () => !current.hasEdits() || confirmed("Leave this page?", "What is on it has not been saved.", "Leave");
+
+/** Starts afresh, without asking about edits. */
+export function restart() {
+  current.hasEdits = () => false;
+  location.reload();
+}
+
 async function follow() {
   if (current.hasEdits()) {
     const wanted = location.hash;
     history.replaceState(null, "", current.hash);
-    if (!(await confirmed("Leave this page?", "What is on it has not been saved.", "Leave"))) return;
+    if (!(await mayLeave())) return;
     history.replaceState(null, "", wanted);
   }
   show();

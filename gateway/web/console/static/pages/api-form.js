@@ -16,15 +16,25 @@ export async function apiForm(page, item) {
   const upload = documentControl(item, (stored) => {
     editor.control("base_url").input.placeholder = stored.base_url ?? "";
     operations.offer(stored.operations);
+    fillBaseUrl();
   });
+  let filled = "";
+  /** Headers go only to a stated address, so the document's is put in as soon as there is one. */
+  function fillBaseUrl() {
+    const { input } = editor.control("base_url");
+    const hasHeaders = [...editor.control("headers").node.querySelectorAll("input")].some((box) => box.value);
+    if (hasHeaders && input.value === filled && /^https?:[^*]*$/.test(input.placeholder)) input.value = filled = input.placeholder;
+  }
   if (item) operations.offer(await api.items(api.path`/apis/${item.name}/operations`).catch((error) => (upload.fail(sentence(error.message)), [])));
-  return editor.finish([
+  const node = editor.finish([
     editor.section("API", editor.name("The prefix of its tools: a-z, 0-9, _ and -."), editor.fields("description"), editor.add("document", upload),
       editor.fields("base_url", "headers", "enabled")),
     card(null, editor.add("operations", operations)),
     editor.folded("Policy", "Approver, opt-ins, tags and certificates", editor.fields("approver", "tags", "allow", "ca_file", "allow_insecure_http")),
     safeguards(editor),
   ]);
+  editor.control("headers").node.addEventListener("input", fillBaseUrl);
+  return node;
 }
 
 function documentControl(item, onStored) {

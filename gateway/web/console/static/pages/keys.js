@@ -1,6 +1,6 @@
 import * as api from "../api.js";
 import { checkControl, labelled, selectControl, textControl, Unreadable } from "../controls.js";
-import { h } from "../dom.js";
+import { h, placed } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { localInput } from "../format.js";
 import { newKey, snippets } from "../snippets.js";
@@ -16,8 +16,10 @@ export default async function keys(page) {
     const node = dialog("Create a key", shortForm({ name: nameField("Who or what will use it."), group: groupField(page.query.group), expires_at: expiryField() }, async (values) => {
       const key = await api.post("/access-keys", values);
       node.close();
-      const shown = dialog(`The key for ${key.name}`, newKey(key, groupOf(key)), h("div.row.end", button("Done", () => shown.close(), "primary")));
+      const shown = dialog(`The key for ${key.name}`, newKey(key, groupOf(key)), h("div.row.end", button("Done", () => shown.close("done"), "primary")));
       shown.addEventListener("cancel", (event) => event.preventDefault());
+      // A browser lets a second Escape through, and the key cannot be shown again.
+      shown.addEventListener("close", () => shown.returnValue === "done" || document.body.appendChild(shown).showModal());
       await refresh();
     }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Create key"))));
   }
@@ -60,10 +62,11 @@ export default async function keys(page) {
 
   function actions(key) {
     const action = (text, run, kind = "quiet.small") => button(text, () => run(key), kind, `${text} ${key.name}`);
+    const last = (text, run) => placed(`last ${key.name}`, action(text, run, "quiet.small.danger"));
     const isOurs = key.source !== "file";
     return h("div.row.tight.end", key.status === "revoked"
-      ? isOurs && action("Delete", remove, "quiet.small.danger")
-      : [isOurs && action("Edit", edit), action("Connect", connect), action("Revoke", revoke, "quiet.small.danger")]);
+      ? isOurs && last("Delete", remove)
+      : [isOurs && action("Edit", edit), action("Connect", connect), last("Revoke", revoke)]);
   }
 
   const columns = [

@@ -1,7 +1,7 @@
 // The list of servers and APIs, and the page of one.
 
 import * as api from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, placed } from "../dom.js";
 import { count, moment, number, sentence, words } from "../format.js";
 import { pretty } from "../json.js";
 import {
@@ -59,7 +59,7 @@ async function showOne(page) {
         back: ["#/servers", "Servers"],
         beside: badge(status.state),
         lead: [status.state === "healthy" && status.detail || kindOf({ ...item, kind: isApi && "api" }), item.endpoint ?? item.base_url, item.description, `${status.in_flight} in flight`, status.queued && `${status.queued} queued`].filter(Boolean).join(" · "),
-        actions: [h("a.button", { href: api.withQuery("#/audit", { server: name }) }, "Calls"), status.state !== "disabled" && button(words(verb), toggle)],
+        actions: [h("a.button", { href: api.withQuery("#/audit", { server: name }) }, "Calls"), status.state !== "disabled" && placed("pause", button(words(verb), toggle))],
       }),
       toneOf(status.state) === "bad" && status.reason && notice("bad", sentence(status.reason)),
       status.unmatched_tools?.length > 0 && notice("warn", `These overrides match no tool: ${status.unmatched_tools.join(", ")}.`),

@@ -7,8 +7,9 @@ from pydantic import BaseModel, SecretStr
 from pydantic_core import to_jsonable_python
 
 from gateway.config.document import describe_location
-from gateway.config.masking import MASK, mask_leaf, origin_of, unmask_url
+from gateway.config.masking import MASK, is_health_path, mask_leaf, origin_of, unmask_url
 from gateway.config.shape import child_type, field_name, fields_of, is_url, map_leaves, type_at
+from gateway.config.values import truth
 from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
 
@@ -35,6 +36,11 @@ def _default(kind: Any, name: str) -> Any:
     return to_jsonable_python(field.get_default(call_default_factory=True))
 
 
+def _canonical(value: Any, kind: Any) -> Any:
+    """`0` and `"no"` are false, where a field takes true or false."""
+    return meaning if kind is bool and (meaning := truth(value)) is not None else value
+
+
 def tidied(value: Any, kind: Any) -> Any:
     """In one spelling, and without nulls and defaults, so that writing back what was read changes nothing."""
     if isinstance(value, list) and get_origin(kind) is tuple:
@@ -42,7 +48,7 @@ def tidied(value: Any, kind: Any) -> Any:
     if isinstance(value, dict) and get_origin(kind) is dict:
         return {k: tidied(v, child_type(kind, k)) for k, v in value.items() if v is not None}
     if not (isinstance(value, dict) and fields_of(kind)):
-        return value
+        return _canonical(value, kind)
     kept = {}
     for key, given in value.items():
         name, inner = field_name(kind, key), child_type(kind, key)
@@ -59,7 +65,7 @@ def _filled(value: Any, kind: Any) -> Any:
     if isinstance(value, dict) and get_origin(kind) is dict:
         return {key: _filled(item, child_type(kind, key)) for key, item in value.items()}
     if not (isinstance(value, dict) and fields_of(kind)):
-        return value
+        return _canonical(value, kind)
     given = {field_name(kind, key): _filled(item, child_type(kind, key)) for key, item in value.items()}
     defaults = {name: _default(kind, name) for name in fields_of(kind)}
     return {name: None if default is _REQUIRED else default for name, default in defaults.items()} | given
@@ -77,7 +83,7 @@ def _secrets(place: Place, written: Written) -> dict[Location, str]:
     found: dict[Location, str] = {}
 
     def note(value: Any, kind: Any, location: Location) -> None:
-        if kind is SecretStr and isinstance(value, str):
+        if (kind is SecretStr or is_health_path(location)) and isinstance(value, str):
             found[_caseless(location)] = value
 
     map_object(place, written, note)
@@ -111,17 +117,20 @@ def revised(place: Place, old: Written, changes: Written) -> Written:
     problems: list[Problem] = []
 
     def hide(value: Any, leaf: Any, location: Location) -> Any:
-        return MASK if leaf is SecretStr else value
+        return MASK if leaf is SecretStr else mask_leaf(value, leaf, location)
 
     def restore(value: Any, leaf: Any, location: Location) -> Any:
-        if leaf is not SecretStr or not isinstance(value, str) or MASK not in value:
+        if not isinstance(value, str) or MASK not in value:
+            return value
+        in_parts = is_health_path(location) or (leaf is SecretStr and is_url(location))
+        if leaf is not SecretStr and not in_parts:
             return value
         if (before := old_secrets.get(_caseless(location))) is not None:
             if value == MASK:
                 value = before
-            elif is_url(location):
+            elif in_parts:
                 value = unmask_url(value, before)
-            if not is_url(location) or mask_leaf(value, leaf, location) != value:
+            if not in_parts or mask_leaf(value, leaf, location) != value:
                 kept.append(location)
         if MASK in value:
             problems.append(problem_at(location, "is masked, but has no stored value", "enter it in full"))

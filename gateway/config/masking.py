@@ -52,8 +52,8 @@ def mask_url(url: str) -> str:
 
 
 def unmask_url(edited: str, old: str) -> str:
-    """With each masked part taken from the old URL. One that the old URL lacks stays masked."""
-    known = {part.role: part.text for part in _parts(old)}
+    """With each masked part taken from the old URL. One that was not masked there stays masked."""
+    known = {part.role: part.text for part in _parts(old) if part.secret and _masked(part.text) == MASK}
     return "".join(p.lead + (known.get(p.role, MASK) if p.text == MASK else p.text) for p in _parts(edited))
 
 
@@ -64,11 +64,18 @@ def origin_of(url: str) -> str:
     return scheme + (host if "${" in host else host.lower()).removesuffix(default_port)
 
 
+def is_health_path(location: Location) -> bool:
+    """This field is plain text, but for its query."""
+    return location[2:] == ("health_check", "path")
+
+
 def mask_leaf(value: Any, kind: Any, location: Location) -> Any:
     if not isinstance(value, str):
         return value
     if location == ("state",):
         return mask_url(value) if "://" in value else value
+    if is_health_path(location):
+        return re.sub(r"(?s)[?#].*", lambda query: mask_url(query[0]), value)
     if kind is SecretStr:
         return mask_url(value) if is_url(location) else _masked(value)
     return value

@@ -28,6 +28,8 @@ from gateway.policy.rules import schema_problem
 
 MIN_KEY_LENGTH = 16
 MAX_URL_LENGTH = 4096
+MAX_COUNT = 10**15  # exact as a float
+MAX_SECONDS = 10**10  # added to the present, still a date
 
 # The transport sets these; a configured value would corrupt the request or cross sessions.
 RESERVED_HEADERS = frozenset(
@@ -117,6 +119,13 @@ def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise Invalid("must be a number, not true or false")
     return value
+
+
+def _countable(number: int) -> int:
+    """Not a `Field(le=...)`, which would replace a field's own, tighter one."""
+    if number > MAX_COUNT:
+        raise Invalid(f"must be at most {MAX_COUNT}")
+    return number
 
 
 def _name(name: str) -> str:
@@ -303,10 +312,12 @@ def _input_file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Integer = Annotated[int, AfterValidator(_countable), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0), AfterValidator(_countable), BeforeValidator(_not_boolean)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+SecondsOrZero = Annotated[
+    float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False), BeforeValidator(_not_boolean)
+]
 Rate = Seconds
 JsonObject = Annotated[Any, AfterValidator(_json_object)]
 UrlPath = Annotated[str, AfterValidator(_url_path)]

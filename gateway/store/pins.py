@@ -58,3 +58,9 @@ def accept(db: Connection, server: str, tool: str) -> None:
         (server, tool),
     )
     meta.note_change(db)
+
+
+def drop_server(db: Connection, server: str) -> None:
+    db.execute("DELETE FROM pins WHERE server = ?", (server,))
+    db.execute("DELETE FROM pinned_servers WHERE server = ?", (server,))
+    meta.note_change(db)

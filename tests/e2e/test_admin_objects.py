@@ -2,12 +2,17 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import jsonschema
 import pytest
 import trio
 import yaml
 
+from gateway.config.values import key_digest
+from gateway.config.yaml_reader import parse_yaml
+from gateway.store import pins
 from gateway.web.admin.description import document
 from tests.support import wire
 from tests.support.gateways import ADMIN_TOKEN, KEY, config_for, write_config
@@ -175,6 +180,8 @@ async def test_refusals_name_their_field_and_change_nothing(start_gateway, upstr
         ({"name": "Bad Name"}, "name"),
         ({"name": None}, "name"),
         ({"priority": 1000}, "priority"),
+        ({"rate_limit": {"tokens_per_minute": 10**400}}, "rate_limit.tokens_per_minute"),
+        ({"timeout_secs": 1e300}, "timeout_secs"),
         ({"prioritty": 1}, "prioritty"),
         ({"health_check": {"path": "x"}}, "health_check.path"),
         ({"auth_header": MASK}, "auth_header"),
@@ -246,12 +253,10 @@ async def test_a_new_origin_needs_every_secret_again(gateway, recorder, upstream
         content = json.dumps(OPENAPI | {"servers": [{"url": url}]})
         return (await api(gateway, "POST /documents", {"filename": "a.json", "content": content}))["document"]
 
-    await api(
-        gateway, "PUT /apis/pets", {"document": await upload("https://127.0.0.1:1"), "headers": {"K": MARKER}}
-    )
-    assert "headers.K" in await faults(
-        gateway, "PUT /apis/pets", {"document": await upload("https://127.0.0.1:2")}
-    )
+    pets = {"document": await upload("https://127.0.0.1:1"), "headers": {"K": MARKER}}
+    assert "base_url" in await faults(gateway, "PUT /apis/pets", pets)
+    await api(gateway, "PUT /apis/pets", pets | {"base_url": "https://127.0.0.1:1"})
+    assert "headers.K" in await faults(gateway, "PUT /apis/pets", {"base_url": "https://127.0.0.1:2"})
 
 
 async def test_no_route_or_log_shows_a_secret(start_gateway, start_http_server, caplog):
@@ -389,3 +394,71 @@ async def test_paths_tell_nothing_of_the_hosts_files(gateway, tmp_path, tmp_path
     await api(gateway, "PUT /apis/a", PETS | {"document": "pets.json"})
     assert (await api(gateway, "GET /apis/a/operations"))["items"][0]["summary"] == "All pets"
     assert "ca_file" in await faults(gateway, "PUT /apis/a", {"ca_file": "private.yaml"})
+
+
+async def test_an_export_keeps_text_that_looks_like_a_number(gateway):
+    rules = [{"tools": ["*"], "action": "deny", "when": {"properties": {"a": {"enum": ["1234e56", "089"]}}}}]
+    await api(gateway, "PUT /key-groups/g", {"rules": rules})
+    exported, _ = parse_yaml(await api(gateway, "GET /export"), max_repeated=0)
+    assert exported["key_groups"]["g"]["rules"] == rules
+
+
+async def test_a_mask_that_moved_is_refused(gateway, recorder):
+    await api(gateway, "PUT /mcp-servers/a", bridge(f"{recorder.origin}/s/{MARKER}/mcp"))
+    moved = {"endpoint": f"{recorder.origin}/s/v2/{MASK}/mcp"}
+    assert "endpoint" in await faults(gateway, "PUT /mcp-servers/a", moved)
+
+
+async def test_a_listed_variable_is_only_for_secret_fields(start_gateway, upstream):
+    gateway = await start_gateway(config_for(console_variables=["TOK"]), {"TOK": MARKER})
+    entry = upstream.entry(auth_header="${TOK}", tools={"echo": {"description": "${TOK}"}})
+    assert (await faults(gateway, "PUT /mcp-servers/a", entry)).keys() == {"tools.echo.description"}
+
+
+async def test_a_health_checks_query_is_a_secret(gateway, recorder, upstream):
+    check = {"path": f"/h?token={MARKER}"}
+    item = await api(gateway, "PUT /mcp-servers/a", bridge(recorder.origin, health_check=check))
+    assert item["health_check"]["path"] == f"/h?token={MASK}"
+    assert (await api(gateway, "PUT /mcp-servers/a", item))["etag"] == item["etag"]
+    await api(gateway, "PUT /mcp-servers/a", {"health_check": {"path": f"/up?token={MASK}"}})
+    await eventually(lambda: f"/up?token={MARKER}" in [sent.target for sent in recorder.seen])
+    for line in ("GET /export", "GET /revisions/2", "GET /revisions/3"):
+        await api(gateway, line)
+    assert "health_check.path" in await faults(gateway, "PUT /mcp-servers/a", upstream.entry())
+
+
+async def test_a_deleted_servers_pins_leave_the_state(gateway, upstream):
+    database = gateway.running.core.database
+    await api(gateway, "PUT /mcp-servers/a", upstream.entry(pin_tools=True))
+    await eventually(lambda: database.read(pins.accepted))
+    await api(gateway, "DELETE /mcp-servers/a")
+    assert await database.read(pins.accepted) == {}
+
+
+async def test_a_key_may_bring_its_own_secret(gateway):
+    first, second, key = "first-0123456789abcdef", "second-0123456789abcdef", {"group": "everyone"}
+    await api(gateway, "POST /access-keys", key | {"name": "a", "key": first}, 201)
+    await api(gateway, "PUT /access-keys/b", key | {"key_sha256": key_digest(second).upper()})
+    assert await listed(gateway, first) == await listed(gateway, second) == ["mock.echo"]
+    assert "key" in await faults(gateway, "PUT /access-keys/a", {"key": second})
+    await api(gateway, "DELETE /access-keys/b")
+    for taken in (first, second, KEY, gateway.admin_token):
+        assert "in use" in await conflict(gateway, "PUT /access-keys/c", key | {"key": taken})
+    for bad in ({"key": "short"}, {"key": 1}, {"key": "${A_LONG_VARIABLE_NAME}"}, {"key_sha256": "x"}):
+        assert (await faults(gateway, "PUT /access-keys/c", key | bad)).keys() == bad.keys()
+
+
+async def test_a_switch_reads_back_as_a_boolean(gateway, upstream):
+    assert (await api(gateway, "PUT /mcp-servers/a", upstream.entry(enabled=0)))["enabled"] is False
+    assert (await api(gateway, "PUT /access-keys/a", {"group": "everyone", "enabled": 0}))["enabled"] is False
+
+
+async def test_a_call_is_in_the_log_at_once_and_a_locked_state_is_not_waited_for(gateway, tmp_path):
+    await gateway.client().request("tools/call", {"name": "mock.echo"})
+    assert len((await api(gateway, "GET /calls"))["items"]) == 1
+    await gateway.client().request("tools/call", {"name": "mock.echo"})
+    assert (await api(gateway, "GET /calls.csv")).count("mock.echo") == 2
+    with closing(sqlite3.connect(tmp_path / "gateway.db")) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        await gateway.client().request("tools/call", {"name": "mock.echo"})
+        assert len((await api(gateway, "GET /calls"))["items"]) == 2

@@ -5,17 +5,22 @@ from collections.abc import Callable
 from dataclasses import astuple, replace
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from gateway.config import values
+from gateway.config.load import variables_in
 from gateway.errors import ConfigError, Conflict, NotFound, Problem
 from gateway.protocol.jsonrpc import Json
 from gateway.service import upkeep
-from gateway.service.admin.common import check_match, check_name, etag_of, settable
+from gateway.service.admin.common import check_match, check_name, etag_of, invalid, settable
 from gateway.service.core import Core
 from gateway.service.keyring import digest_of, new_access_key
 from gateway.store import keys
 from gateway.store.db import Connection
 from gateway.store.keys import StoredKey
 from gateway.timestamps import iso
+
+_SECRET_FIELDS = {"key": values.Token, "key_sha256": values.Sha256}
 
 
 async def _lookup(core: Core, name: str) -> StoredKey | None:
@@ -67,14 +72,14 @@ def _read_field(core: Core, field: str, value: Any) -> Any:
             raise values.Invalid(f"there is no key group {value[:100]!r}", "create it first")
         return value
     if field == "enabled":
-        if not isinstance(value, bool | None):
+        if (enabled := True if value is None else values.truth(value)) is None:
             raise values.Invalid("must be true or false")
-        return value is not False
+        return enabled
     if field == "expires_at":
         return None if value is None else values.parse_moment(value).timestamp()
-    if field in ("key", "key_sha256"):
-        raise values.Invalid("the gateway makes the secret itself", "leave it out")
-    raise values.Invalid("unknown key", "the keys here are name, group, enabled, expires_at")
+    if field in _SECRET_FIELDS:
+        raise values.Invalid("a key's secret cannot be changed", "revoke the key, and create a new one")
+    raise values.Invalid("unknown key", "the keys here are name, group, key, key_sha256, enabled, expires_at")
 
 
 def _revised(core: Core, key: StoredKey, given: Json) -> StoredKey:
@@ -102,10 +107,34 @@ async def _amend_unchanged(
     await upkeep.amend(core, change)
 
 
+def _new_secret(given: Json) -> tuple[str, str]:
+    """The secret, which is empty if only its digest is given, and the digest."""
+    fields = [field for field in _SECRET_FIELDS if given.get(field) is not None]
+    if not fields:
+        return (secret := new_access_key()), digest_of(secret)
+    if len(fields) > 1:
+        raise invalid("key_sha256", "key is given too", "keep only one of key and key_sha256")
+    [field] = fields
+    if not isinstance(given[field], str) or variables_in(given[field]):
+        raise invalid(field, "must be text, and cannot name a variable")
+    try:
+        value: Any = TypeAdapter(_SECRET_FIELDS[field]).validate_python(given[field])
+    except ValidationError as error:
+        cause = error.errors()[0]["ctx"]["error"]
+        raise invalid(field, str(cause), cause.fix) from None
+    return ((secret := value.get_secret_value()), digest_of(secret)) if field == "key" else ("", value)
+
+
+def _create(db: Connection, key: StoredKey, tokens: set[str]) -> None:
+    if key.digest in {*tokens, *keys.revoked_digests(db), *(other.digest for other in keys.all_keys(db))}:
+        raise Conflict("that secret is in use, or was revoked; choose another")
+    keys.create(db, key)
+
+
 async def put(
     core: Core, name: str, body: Json, if_match: str | None, *, only_new: bool = False
 ) -> str | None:
-    """Returns the secret if the key is new."""
+    """Returns the secret if the key is new: empty, if only its digest was given."""
     given = settable(name, body)
     async with core.configurator.changing:
         old = await _lookup(core, name)
@@ -114,10 +143,14 @@ async def put(
             changed = _revised(core, old, given)
             await _amend_unchanged(core, old, if_match, lambda db: keys.update(db, changed))
             return None
-        secret = new_access_key()
-        blank = StoredKey(check_name(name), digest_of(secret), "", "console", True, time.time(), None)
-        new = _revised(core, blank, {"group": None} | given)
-        await upkeep.amend(core, lambda db: keys.create(db, new))
+        secret, digest = _new_secret(given)
+        rest = {field: value for field, value in given.items() if field not in _SECRET_FIELDS}
+        blank = StoredKey(check_name(name), digest, "", "console", True, time.time(), None)
+        new = _revised(core, blank, {"group": None} | rest)
+        tokens = {core.keyring.admin_digest}
+        if core.config.metrics_token:
+            tokens.add(digest_of(core.config.metrics_token.get_secret_value()))
+        await upkeep.amend(core, lambda db: _create(db, new, tokens))
         return secret
 
 

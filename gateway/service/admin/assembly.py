@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from gateway.config.editing import Place as Place
 from gateway.config.editing import Written, map_object, problem_at, tidied
@@ -217,10 +217,18 @@ def _overreach(place: Place, written: Written, variables: tuple[str, ...]) -> It
         yield from (Problem(_HOST_ONLY, field=name) for name in _HOST_ONLY_FIELDS if name in written)
         if written.get("transport") == "stdio":
             yield Problem(_HOST_ONLY, field="transport")
-    used: list[tuple[Location, str]] = []
-    map_object(place, written, lambda text, _, at: used.extend((at, v) for v in variables_in(str(text))))
-    for location, name in used:
-        if name not in variables:
+    if place[0] == "apis" and written.get("headers") and "base_url" not in written:
+        text = "is required with headers, so that a changed document cannot send them elsewhere"
+        yield Problem(text, field="base_url", fix="enter the API's address")
+    used: list[tuple[Location, Any, str]] = []
+    map_object(
+        place, written, lambda text, kind, at: used.extend((at, kind, v) for v in variables_in(str(text)))
+    )
+    for location, kind, name in used:
+        if kind is not SecretStr:  # any other field's value is shown somewhere
+            text = "the console may use a variable only in an address, a header's value or a client secret"
+            yield problem_at(location, text, "write the value itself, or $${ for a literal ${")
+        elif name not in variables:
             fix = "list it under console_variables in the config file"
             yield problem_at(location, f"the console may not use the variable {name}", fix)
 

@@ -17,7 +17,7 @@ from gateway.service.admin.assembly import group_uses, rivals
 from gateway.service.admin.changes import NOUNS
 from gateway.service.admin.common import check_match, check_name, etag_of, invalid, settable
 from gateway.service.core import Core
-from gateway.store import console, keys
+from gateway.store import console, keys, pins
 from gateway.store.keys import StoredKey
 from gateway.tools.catalog import View
 
@@ -165,6 +165,9 @@ async def delete(core: Core, place: Place, if_match: str | None) -> None:
         await _edit(core, place, revise)
     except ConfigError as error:  # a key in the state uses the group
         raise Conflict("; ".join(problem.message for problem in error.problems)) from None
+    if place[0] == "servers":
+        await core.database.write(pins.drop_server, place[1])
+        await core.pins.sync()
 
 
 async def _edit(core: Core, place: Place, revise: Callable[[], Written | None]) -> None:

@@ -21,12 +21,14 @@ _TEXT_FILTERS = ("key", "server", "tool", "outcome", "request_id")
 _CSV_COLUMNS = ("at", *_TEXT_FILTERS, "duration_ms", "request_bytes", "result_bytes", "approval_id")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _NO_CURSOR = 2**62
+_WRITE_PATIENCE_SECS = 0.5
 
 
 def add_routes(api: Blueprint, core: Core) -> None:
     @api.get("/calls")
     async def list_calls() -> Json:
         filters, limit = read_filters(request.args), page_size(100)
+        await _let_calls_be_written(core)
         records = await core.database.read(history.calls, filters, limit)
         items = [
             {"id": number, **describe(record), **core.audit.content_of(record)} for number, record in records
@@ -45,6 +47,7 @@ def add_routes(api: Blueprint, core: Core) -> None:
     @api.get("/calls.csv")
     async def export_calls() -> Response:
         rows = _CsvRows(core, read_filters(request.args))
+        await _let_calls_be_written(core)
         disposition = {"content-disposition": 'attachment; filename="calls.csv"'}
         response = Response(rows, content_type="text/csv; charset=utf-8", headers=disposition)
         response.timeout = None
@@ -75,6 +78,13 @@ def add_routes(api: Blueprint, core: Core) -> None:
         stored = await core.database.read(keys.all_keys)
         text = changes.export(core.configurator.current.whole.console_document, stored)
         return Response(text, content_type="text/yaml; charset=utf-8")
+
+
+async def _let_calls_be_written(core: Core) -> None:
+    """Waits for the log's own next flush. One begun here could not be left while the state is locked."""
+    with trio.move_on_after(_WRITE_PATIENCE_SECS):
+        while core.audit.waiting:  # noqa: ASYNC110
+            await trio.sleep(0.01)
 
 
 def _describe_revision(revision: revisions.Revision) -> Json:

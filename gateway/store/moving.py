@@ -6,10 +6,9 @@ from pathlib import Path
 
 from gateway.config.state import PostgresUrl
 from gateway.errors import Conflict, StateError
-from gateway.store import schema
+from gateway.store import locks, schema
 from gateway.store.db import Connection, Database
 from gateway.store.postgres import PostgresConnection
-from gateway.store.presence import Presence
 from gateway.store.sqlite import SqliteConnection
 
 
@@ -25,7 +24,7 @@ def move(file: Path, url: PostgresUrl) -> dict[str, int]:
                     raise StateError("its schema is not this release's; run `keys list` once to upgrade it")
             except StateError as error:
                 raise StateError(f"cannot move the state {file}: {error}") from None
-            if Presence("", file).census(source)[0] - {""}:
+            if locks.is_served(file):
                 raise Conflict(
                     f"a gateway is serving {file}; stop it first, or its later changes would be left behind"
                 )

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from gateway.store import approvals
+from gateway.store import approvals, locks
 from gateway.store.db import Connection
 
 LEASE_SECS = 10
@@ -31,7 +31,7 @@ class Presence:
         self.renew(db)
 
     def _lock_file(self, process: str) -> Path | None:
-        return self._state_file and self._state_file.with_name(f".{self._state_file.name}.{process}.lock")
+        return self._state_file and locks.lock_file(self._state_file, process)
 
     def renew(self, db: Connection) -> None:
         db.execute(
@@ -49,14 +49,7 @@ class Presence:
     def _lives(self, process: str, seen_at: float) -> bool:
         if (path := self._lock_file(process)) is None:
             return seen_at > time.time() - LEASE_SECS
-        try:
-            with path.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return locks.is_held(path)
 
     def bury(self, db: Connection, process: str) -> None:
         approvals.close_after(db, process, time.time())

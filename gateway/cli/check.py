@@ -34,7 +34,12 @@ def check(config_file: ConfigFile, connect: bool, against: Path | None) -> None:
     """Validate the config, and report every problem in it."""
     from gateway.config.load import load_config
 
-    loaded = load_config(config_file.path, os.environ, console_groups)
+    try:
+        loaded = load_config(config_file.path, os.environ, console_groups)
+    except ConfigError as error:
+        from gateway.tools.rest_tools import rest_problems
+
+        raise ConfigError([*error.problems, *rest_problems(config_file.path, os.environ)]) from None
     config, rest = _with_state(loaded)
     if config.tls:
         from gateway.web.server import tls_context

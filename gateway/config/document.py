@@ -3,12 +3,23 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from gateway.config.yaml_reader import MAX_DEPTH, TOO_DEEP, Location, Malformed, Spot, parse_yaml, yaml_spots
+from gateway.config.yaml_reader import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Location,
+    Malformed,
+    Spot,
+    mark_repeated,
+    parse_yaml,
+    yaml_spots,
+)
 from gateway.errors import ConfigError, Problem
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
@@ -53,25 +64,38 @@ class Document:
         return Problem(message, self.file, self.line_of(location), describe_location(location), fix)
 
     def duplicates(self) -> list[Problem]:
+        fix = "merge the two, or remove one"
+        return [
+            Problem(
+                f"duplicate key, first given on line {first}",
+                self.file,
+                line,
+                describe_location(location),
+                fix,
+            )
+            for (location, line), first in self.repeats()
+        ]
+
+    def repeats(self) -> Iterator[tuple[Spot, int]]:
+        """Each key that is given again, with the line where it first was."""
         if not self.has_duplicates:
-            return []
-        problems = []
+            return
         first_lines: dict[tuple[int, str | int], int] = {}
         parents: dict[Location, int] = {}
         for number, (location, line) in enumerate(self._spots()):
             parents[location] = number
             entry = (parents.get(location[:-1], -1), location[-1])
             if entry in first_lines:
-                message = f"duplicate key, first given on line {first_lines[entry]}"
-                fix = "merge the two, or remove one"
-                problems.append(Problem(message, self.file, line, describe_location(location), fix))
+                yield Spot(location, line), first_lines[entry]
             first_lines.setdefault(entry, line)
-        return problems
 
 
-def read_document(path: Path, *, max_bytes: int, defer_duplicates: bool = False) -> Document:
+def read_document(
+    path: Path, *, max_bytes: int, defer_duplicates: bool = False, lenient: bool = False
+) -> Document:
     """Raises ConfigError. With `defer_duplicates` the caller must report `Document.duplicates()` itself.
 
+    `lenient` is for a vendor's file: a duplicate becomes a `RepeatedKey` for the caller to judge.
     Values that a YAML alias repeats are one shared object: copy before changing them.
     """
     file = str(path)
@@ -80,7 +104,7 @@ def read_document(path: Path, *, max_bytes: int, defer_duplicates: bool = False)
             data = stream.read(max_bytes + 1)
         if len(data) > max_bytes:
             raise Malformed(f"the file is larger than the limit of {max_bytes:,} bytes")
-        document = _parse(data.decode(json.detect_encoding(data)), path, max_bytes)
+        document = _parse(data.decode(json.detect_encoding(data)), path, max_bytes, lenient)
     except OSError as error:
         raise ConfigError([Problem(f"cannot read the file: {error.strerror}", file)]) from None
     except UnicodeDecodeError as error:
@@ -88,12 +112,18 @@ def read_document(path: Path, *, max_bytes: int, defer_duplicates: bool = False)
         raise ConfigError([Problem("the text is not UTF-8", file, line, fix="save it as UTF-8")]) from None
     except Malformed as error:
         raise ConfigError([Problem(str(error), file, error.line, fix=error.fix)]) from None
-    if document.has_duplicates and not defer_duplicates:
+    if lenient and document.is_json:
+        for (location, line), _ in document.repeats():
+            with suppress(LookupError, TypeError):  # it was inside a value that a later one replaced
+                owner = reduce(getitem, location[:-1], document.value)
+                if isinstance(owner, dict) and location[-1] in owner:
+                    mark_repeated(owner, str(location[-1]), line)
+    if document.has_duplicates and not (defer_duplicates or lenient):
         raise ConfigError(document.duplicates())
     return document
 
 
-def _parse(text: str, path: Path, max_bytes: int) -> Document:
+def _parse(text: str, path: Path, max_bytes: int, lenient: bool) -> Document:
     named_json = path.suffix.lower() == ".json"
     if named_json or re.match(r"\s*\{", text):
         try:
@@ -103,7 +133,7 @@ def _parse(text: str, path: Path, max_bytes: int) -> Document:
             if named_json:  # otherwise it may be YAML in flow style
                 fix = "JSON allows no comments, single quotes or trailing commas"
                 raise Malformed(f"invalid JSON: {error.msg}", error.lineno, fix) from None
-    value, has_duplicates = parse_yaml(text, max_repeated=max_bytes)
+    value, has_duplicates = parse_yaml(text, max_repeated=max_bytes, lenient=lenient)
     return Document(value, str(path), text, False, has_duplicates)
 
 

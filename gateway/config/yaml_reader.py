@@ -31,6 +31,9 @@ _NUMBER = re.compile(
 _MAX_NUMBER_LENGTH = 1000
 _NODE_WEIGHT = 16  # what a value counts for beside its text, when an alias repeats it
 _MERGE = object()
+# libyaml refuses DEL and the C1 controls, so they pass through it as characters of private use.
+_DISGUISED = {code: 0x10FF00 + code for code in range(0x7F, 0xA0) if code != 0x85}
+_UNDISGUISED = {disguise: code for code, disguise in _DISGUISED.items()}
 _QUOTE_STAR = 'put quotes around a value that starts with *, as in "*.delete_repo"'
 _STRAY = re.compile(r"```| *(?:[\w-]+:)?[\u00a0\u3000]")
 _SYNTAX_FIXES = (
@@ -57,6 +60,18 @@ class Malformed(Exception):
 class Spot(NamedTuple):
     location: Location
     line: int
+
+
+class RepeatedKey(str):
+    """A key that its mapping gives more than once."""
+
+    line: int
+
+
+def mark_repeated(mapping: dict[Any, Any], name: str, line: int) -> None:
+    key = RepeatedKey(name)
+    key.line = line
+    mapping[key] = mapping.pop(name, None)
 
 
 class WrittenInt(int):
@@ -105,6 +120,16 @@ def _events(text: str) -> Iterator[Any]:
         raise Malformed("invalid YAML: there is a control character", line + 1, "remove it") from None
 
 
+def _lenient_events(text: str) -> Iterator[Any]:
+    if not re.search("[\x7f-\x84\x86-\x9f]", text) or re.search("[\U0010ff7f-\U0010ff9f]", text):
+        yield from _events(text)
+        return
+    for event in _events(text.translate(_DISGUISED)):
+        if type(event) is yaml.ScalarEvent:
+            event.value = event.value.translate(_UNDISGUISED)
+        yield event
+
+
 def is_number(text: str) -> bool:
     """Whether this text, without quotes, would be read as a number."""
     return _NUMBER.fullmatch(text) is not None
@@ -149,15 +174,20 @@ def _merged(mapping: dict[Any, Any], event: Any) -> dict[str, Any]:
     return mapping
 
 
-def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
-    """The value, and whether any key was given twice. Aliases may repeat about `max_repeated` bytes."""
+def parse_yaml(text: str, *, max_repeated: int, lenient: bool = False) -> tuple[Any, bool]:
+    """The value, and whether any key was given twice. Aliases may repeat about `max_repeated` bytes.
+
+    `lenient` admits C1 control characters, and ignores tags under `x-` keys.
+    """
     documents: list[Any] = []
     stack = [_Open(documents, None, 0)]
     anchors: dict[str, tuple[Any, int, int]] = {}
     weight = repeated = 0
     has_duplicates = False
-    for event in _events(text):
+    for event in _lenient_events(text) if lenient else _events(text):
         kind, top, height = type(event), stack[-1], 0
+        if lenient and getattr(event, "tag", None) and any(str(one.key).startswith("x-") for one in stack):
+            event.tag = None
         wants_key = top.key is None and type(top.value) is dict
         if kind is yaml.ScalarEvent:
             size = _NODE_WEIGHT + len(event.value)
@@ -167,6 +197,8 @@ def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
                 anchors[event.anchor] = (value, size, 0)
             if wants_key:
                 top.key = _MERGE if value == "<<" and not event.style else value
+                if lenient and top.key in top.value:
+                    mark_repeated(top.value, value, event.start_mark.line + 1)
                 continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             value, height = stack.pop().value, top.height
@@ -190,6 +222,9 @@ def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
             continue
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
+                if any(one.anchor == event.anchor for one in stack):
+                    fix = "a value cannot contain itself; in an OpenAPI schema, use $ref"
+                    raise _refusal(event, "this alias is inside the anchor that it names", fix)
                 raise _refusal(event, "this alias names no finished anchor above it", _QUOTE_STAR)
             value, size, height = anchors[event.anchor]
             weight += size
@@ -220,7 +255,7 @@ def parse_yaml(text: str, *, max_repeated: int) -> tuple[Any, bool]:
 def yaml_spots(text: str) -> Iterator[Spot]:
     """The place of every key and item of a text that `parse_yaml` accepted."""
     path: list[Any] = []  # for each open container: the index, the key, or None while a key is awaited
-    for event in _events(text):
+    for event in _lenient_events(text):
         if isinstance(event, yaml.CollectionEndEvent):
             path.pop()
         elif isinstance(event, yaml.NodeEvent) and event.start_mark:

@@ -1,11 +1,13 @@
 """The tools of every REST upstream in a config. The compilers are imported only when there is one."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from gateway.config.load import LoadedConfig, Locate
+from gateway.config.load import POLICY_VARIABLE, LoadedConfig, Locate, build_config, read_source
 from gateway.config.model import Api, Server
 from gateway.errors import ConfigError, Problem
 from gateway.tools.definitions import Tool
@@ -48,6 +50,42 @@ def compile_rest(loaded: LoadedConfig) -> dict[str, RestApi]:
     for name in _remembered.keys() - compiled.keys():
         _remembered.pop(name, None)
     return compiled
+
+
+def rest_problems(path: Path, environ: Mapping[str, str]) -> list[Problem]:
+    """For a config that failed to load: what is wrong in the documents and specs of its valid upstreams."""
+    problems: list[Problem] = []
+    for loaded in _valid_upstreams(path, environ):
+        try:
+            compile_rest(loaded)
+        except ConfigError as error:
+            problems += error.problems
+    return problems
+
+
+def _valid_upstreams(
+    path: Path, environ: Mapping[str, str], *, is_policy: bool = False
+) -> Iterator[LoadedConfig]:
+    """Each as a config of its own. Whatever fails here, loading the whole has reported."""
+    try:
+        source, document = read_source(path)
+    except ConfigError:
+        return
+    folder = path.absolute().parent
+    for section in ("apis",) if is_policy else ("servers", "apis"):
+        objects = document.get(section)
+        for name, written in objects.items() if isinstance(objects, dict) else ():
+            with suppress(ConfigError):
+                config, files = build_config({section: {name: written}}, folder, environ)
+                yield LoadedConfig(config, path, document, files, source.problem)
+    if is_policy:
+        return
+    if document.get("openapi_config") is not None:
+        with suppress(ConfigError):
+            _, (policy,) = build_config({"openapi_config": document["openapi_config"]}, folder, environ)
+            yield from _valid_upstreams(policy, environ, is_policy=True)
+    elif named := environ.get(POLICY_VARIABLE, "").strip():
+        yield from _valid_upstreams(Path(named).expanduser().absolute(), environ, is_policy=True)
 
 
 def _by_name(tools: Iterable[Tool]) -> list[Tool]:

@@ -48,7 +48,7 @@ REFUSALS = {
     "duplicate in json": ("d.json", '{"a": [0, {"b": 1,\n"b": 2}]}', 2, "a[1].b: duplicate key"),
     "doubling aliases": ("d.yaml", DOUBLING, 13, "aliases expand past"),
     "long alias": ("d.yaml", f"a: &a {'x' * 100_000}\nb: [*a, *a, *a, *a]", 2, "aliases expand past"),
-    "cycle": ("d.yaml", "a: &a [*a]", 1, "no finished anchor"),
+    "cycle": ("d.yaml", "a: &a [*a]", 1, "inside the anchor"),
     "deep": ("d.yaml", "[" * 100_000, 1, "nested deeper"),
     "deep by alias": ("d.yaml", CHAINED, 2, "nested deeper"),
     "deep json": ("d.json", "[" * 201 + "]" * 201, None, "nested deeper"),

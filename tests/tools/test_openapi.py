@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from jsonschema import Draft202012Validator
 
+from gateway.cli.check import check
 from gateway.cli.openapi import openapi
 from gateway.config.load import load_config
 from gateway.errors import CallFailure, ConfigError
@@ -415,3 +416,68 @@ def test_a_query_keeps_reserved_characters_and_required_parameters(build):
     for value in ([], {}, None, [None]):
         with pytest.raises(CallFailure, match="q is required"):
             build_request(operation, {"q": value})
+
+
+FLAWED = """openapi: 3.0.3
+servers: [{url: "https://example.com"}]
+x-tool: {a: !Sub text, b: !If [1], c: 1, c: 2}
+x-shared: &shared {in: query, in: header}
+paths:
+  /a:
+    get: {operationId: other, parameters: [{name: a, name: b}]}
+    post:
+      operationId: op
+      description: first
+      description: it\x92s
+      responses: {200: {content: {}, content: {}}}
+      parameters: [PARAMETER]
+components:
+  schemas:
+    Fine: {example: {a: 1, a: 2}}
+    Twice: {}
+    Twice: {}
+    Named: {properties: {description: {}, description: {}}}
+"""
+
+
+def test_flaws_that_change_no_request_are_passed_over(build):
+    source = FLAWED.replace("PARAMETER", json.dumps(parameter("q", schema=ref("Fine"))))
+    assert build(source).tools[0].definition["description"] == "it\x92s"
+    assert build(json.dumps(document(summary="a")).replace('"summary"', '"summary": "b", "summary"')).tools
+
+
+@pytest.mark.parametrize(
+    ("used", "cause"),
+    [
+        ("{name: a, name: b, in: query}", "'name' on line 13"),
+        ("{<<: *shared, name: a}", "'in' on line 4"),
+        ("{<<: {in: query}, <<: {in: header}, name: a}", "'<<' on line 13"),
+        (json.dumps(parameter("q", schema=ref("Twice"))), "'Twice' on line 18"),
+        (json.dumps(parameter("q", schema=ref("Named"))), "'description' on line 19"),
+        ("!Sub a", "tags are not supported"),
+        ("&loop [*loop]", "use $ref"),
+    ],
+)
+def test_a_flaw_in_the_input_is_located(refusal, used, cause):
+    assert cause in refusal(FLAWED.replace("PARAMETER", used))
+
+
+@pytest.mark.parametrize("key", ["/things", "post", "url", "operationId", "type"])
+def test_a_duplicate_in_json_is_located(refusal, key):
+    source = json.dumps(document(TEXT)).replace(f'"{key}"', f'"{key}": null,\n"{key}"')
+    assert re.search(r"api.yaml:2: .*duplicate key|duplicate key .* on line 2", refusal(source))
+
+
+def test_check_compiles_what_is_valid_beside_a_typo(tmp_path):
+    api = {"enabled": True, "document": "api.json", "operations": {"missing": WRITE}}
+    server = {"endpoint": "http://127.0.0.1:1"}
+    bridge = server | {"connection_type": "rest_bridge", "extra_config": {"openapi": "3.0.0"}}
+    servers = {"typo": server | {"priorty": 1}, "bridge": bridge}
+    for name, content in {
+        "api": document(),
+        "policy": {"version": 1, "apis": {"more": api}},
+        "gateway": {"servers": servers, "apis": {"shop": api}, "openapi_config": "policy.json"},
+    }.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    error = CliRunner().invoke(check, ["--config", str(tmp_path / "gateway.json")]).exception
+    assert [problem.field.split(".")[1] for problem in error.problems] == ["typo", "bridge", "shop", "more"]

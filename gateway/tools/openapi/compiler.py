@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.openapi.bodies import read_body
 from gateway.tools.openapi.dialect import Dialect
-from gateway.tools.openapi.document import Entry
+from gateway.tools.openapi.document import Entry, refuse_duplicates
 from gateway.tools.openapi.linking import link_schema
 from gateway.tools.openapi.parameters import Boundary, read_arguments
 from gateway.tools.openapi.references import Unsupported
@@ -28,6 +28,7 @@ def compile_operation(dialect: Dialect, entry: Entry, boundary: Boundary) -> Com
     if entry.method == "TRACE":
         raise Unsupported("TRACE would echo the API's credentials to the caller")
     assert entry.method is not None
+    refuse_duplicates(dialect.root, entry)
     path = entry.path.partition("#")[0]  # documents add a fragment to list one path twice
     try:
         body = read_body(dialect, entry, boundary)

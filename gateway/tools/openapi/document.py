@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gateway.config.document import read_document
+from gateway.config.document import describe_location, read_document
 from gateway.config.model import MIB
-from gateway.errors import ConfigError
+from gateway.config.yaml_reader import Location, RepeatedKey
+from gateway.errors import ConfigError, Problem
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import MAX_NAME_LENGTH
+from gateway.tools.openapi.duplicates import counts, repeated_among, repeated_in_input
 from gateway.tools.openapi.references import Unsupported, quoted, resolved
 
 MAX_DOCUMENT_BYTES = 32 * MIB
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 READING_METHODS = ("GET", "HEAD")
+_MERGE_THEM = "merge the two, or remove one"
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,13 @@ class Entry:
 
 def read_openapi(path: Path) -> Json:
     """Raises ConfigError unless the file is an OpenAPI 3.0 or 3.1 document."""
-    source = read_document(path, max_bytes=MAX_DOCUMENT_BYTES)
+    source = read_document(path, max_bytes=MAX_DOCUMENT_BYTES, lenient=True)
     root = source.value if isinstance(source.value, dict) else {}
+    if repeated := list(_repeated_in_outline(root)):
+        raise ConfigError(
+            Problem("duplicate key", source.file, key.line, describe_location((*owner, key)), _MERGE_THEM)
+            for owner, key in repeated
+        )
     if "openapi" not in root and "swagger" in root:
         message = "this is a Swagger 2.0 document; only OpenAPI 3.0 and 3.1 are read"
         fix = f"convert it, for example with `npx swagger2openapi {path.name} -o openapi.json`"
@@ -49,6 +57,24 @@ def read_openapi(path: Path) -> Json:
     else:
         return root
     raise ConfigError([problem])
+
+
+def _repeated_in_outline(root: Json) -> Iterator[tuple[Location, RepeatedKey]]:
+    """Duplicates that leave it unclear which operations there are, or where they are served."""
+    yield from (((), key) for key in repeated_among(root, set(filter(counts, root))))
+    yield from ((("servers",), key) for key in repeated_in_input(root, root.get("servers"), ()))
+    paths = root.get("paths")
+    if isinstance(paths, dict):
+        yield from ((("paths",), key) for key in repeated_among(paths, set(filter(counts, paths))))
+        for path in filter(counts, paths):
+            yield from ((("paths", path), key) for key in repeated_among(paths[path], METHODS))
+
+
+def refuse_duplicates(root: Json, entry: Entry) -> None:
+    """Raises Unsupported if a key that the operation's request depends on is given twice."""
+    others = [method for method in METHODS if method.upper() != entry.method]
+    for key in repeated_in_input(root, root["paths"][entry.path], others):
+        raise Unsupported(f"duplicate key {quoted(key)} on line {key.line} of the document", _MERGE_THEM)
 
 
 def find_operations(root: Json) -> list[Entry]:

@@ -16,7 +16,7 @@ from gateway.config.load import LoadedConfig
 from gateway.config.model import Address
 from gateway.service.reload import Accepted
 from gateway.service.worker import this_worker
-from gateway.web import scrapes
+from gateway.web import collector, scrapes
 
 log = logging.getLogger("gateway")
 
@@ -91,6 +91,7 @@ def _settle_in(running: runtime.Running) -> None:
     """The revision in force may not be the file's."""
     logs.configure(running.core.config.log.format, running.core.config.log.level)
     scrapes.answer_siblings(running.core)
+    collector.tune()
 
 
 def _reloaded(accepted: Accepted) -> None:

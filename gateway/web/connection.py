@@ -19,7 +19,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
 from gateway.upstream.sockets import EagerStream
-from gateway.web.exchange import Scope, Send
+from gateway.web.exchange import ALARM, Alarm, Scope, Send
 
 log = logging.getLogger("gateway")
 
@@ -32,13 +32,16 @@ class _Inbox:
     """A request's ASGI events. The reader waits while it is full, and the application while it is empty."""
 
     def __init__(self) -> None:
+        self.alarm = Alarm()
         self._events: deque[Any] = deque()
         self._changed = trio.lowlevel.ParkingLot()
         self._ended = False
 
     async def put(self, event: Any) -> None:
         self._events.append(event)
-        self._ended |= event["type"].endswith(".disconnect")
+        if event["type"].endswith(".disconnect"):
+            self._ended = True
+            self.alarm.ring()
         if self._changed:
             self._changed.unpark_all()
         while len(self._events) >= _MAX_UNREAD_PIECES and not self._ended:
@@ -71,6 +74,7 @@ class Connection:
             self._stream = trio.SSLStream(self._tcp, tls, server_side=True, https_compatible=True)
         self._reading = trio.CancelScope()
         self._writing = trio.StrictFIFOLock()
+        self._alarms: set[Alarm] = set()
         self._holding = False
         self._held = b""
 
@@ -107,6 +111,10 @@ class Connection:
                 await self._protocol.handle(RawData(bytes(data)))
                 if not data:
                     return
+
+    def ring_alarms(self) -> None:
+        for alarm in self._alarms:
+            alarm.ring()
 
     def close(self) -> None:
         self._reading.cancel()
@@ -158,10 +166,13 @@ class Connection:
                 if self._held:
                     await self._write()
 
+        scope["extensions"][ALARM] = inbox.alarm
+        self._alarms.add(inbox.alarm)
         try:
             # Under HTTP/2, other requests write to the connection too.
             await self._app(scope, inbox.get, send if scope["http_version"] == "2" else send_head_with_body)
         except Exception:
             log.exception("a request failed inside the gateway")
         finally:
+            self._alarms.remove(inbox.alarm)
             await send(None)

@@ -14,6 +14,8 @@ Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 Headers = Iterable[tuple[bytes, bytes]]
 
+ALARM = "gateway.alarm"  # among a scope's extensions
+
 _BODY_SECS = 60
 _LINGER_SECS = 2
 _JSON = (b"content-type", b"application/json")
@@ -23,10 +25,33 @@ class ClientGone(Exception):
     pass
 
 
+class Alarm:
+    """Rung when a request's client leaves, and at the latest after some seconds.
+
+    Most requests are answered before either, and so never need a task to watch over them.
+    """
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._action: Callable[[], object] | None = None
+
+    def set(self, action: Callable[[], object] | None) -> None:
+        """The action is taken once, and at once if the alarm has already rung."""
+        self._action = action
+        if self._rung:
+            self.ring()
+
+    def ring(self) -> None:
+        self._rung, action, self._action = True, self._action, None
+        if action:
+            action()
+
+
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.method: str = scope["method"]
+        self.alarm: Alarm = scope["extensions"][ALARM]
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")

@@ -113,6 +113,8 @@ class WebServer:
             while True:
                 await trio.sleep(_SWEEP_SECS)
                 self._close_idle(_IDLE_SECS)
+                for connection in self._connections:
+                    connection.ring_alarms()
         finally:
             for connection in self._connections:
                 connection.close()

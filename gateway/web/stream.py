@@ -33,13 +33,15 @@ class EventStream:
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._pumping = False
+        self._comment_at = trio.current_time() + KEEP_ALIVE_SECS
 
     async def watch(self) -> None:
         """Returns when the client has gone. Meanwhile, comments keep proxies from closing the stream."""
         while not self.gone.tripped:
-            with trio.move_on_after(KEEP_ALIVE_SECS):
+            with trio.move_on_at(self._comment_at):
                 await self._exchange.wait_until_gone()
                 self.gone.trip()
+            self._comment_at = trio.current_time() + KEEP_ALIVE_SECS
             if not self._backlog:
                 self.put(sse.COMMENT)
 

@@ -138,8 +138,11 @@ async def _reply(
             if leaving_cancels:
                 nursery.cancel_scope.cancel()
 
-        nursery.start_soon(watch)
-        status, reply = await work(stream)
+        exchange.alarm.set(lambda: nursery.start_soon(watch))
+        try:
+            status, reply = await work(stream)
+        finally:
+            exchange.alarm.set(None)
         if stream.begun and reply:
             stream.send(reply)
         stream.streams = False

@@ -9,6 +9,9 @@ from gateway.config.model import Address, Limits
 from gateway.service.metrics import Metrics
 from gateway.web import server as web_server
 from gateway.web.exchange import ClientGone, Exchange
+from tests.support import wire
+from tests.support.gateways import config_for
+from tests.support.upstream import Gate
 from tests.support.waiting import PATIENCE_SECS, eventually
 
 
@@ -172,3 +175,18 @@ async def test_http2_requests_overtake_each_other(site):
                     bodies.append(event.data)
                     site.release.set()
     assert bodies == [b"/quick", b"/held"]
+
+
+async def test_slow_call_gets_comments_before_its_result(start_gateway, upstream, monkeypatch):
+    monkeypatch.setattr(web_server, "_SWEEP_SECS", 0.01)
+    monkeypatch.setattr("gateway.web.stream.KEEP_ALIVE_SECS", 0.05)
+    upstream.add_tool("slow", gate := Gate())
+    client = (await start_gateway(config_for({"mock": upstream}))).client("legacy")
+    call = wire.request("tools/call", {"name": "mock.slow"})
+    async with client.http.stream(
+        "POST", client.path, json=call, headers=client.headers_for(call)
+    ) as response:
+        pieces = response.aiter_bytes()
+        assert (await anext(pieces)).startswith(b":")
+        gate.open()
+        assert b'"result"' in b"".join([piece async for piece in pieces])

@@ -14,8 +14,9 @@ help: ## List these targets
 demo: .venv/.runtime ## Run the gateway in front of sample upstreams
 	$(BIN)/python -m gateway demo $(ARGS)
 
+# Many tests start the program, which would otherwise be compiled each time.
 test: .venv/.dev ## Run the tests
-	$(BIN)/python -m pytest -n auto -m "not packaging" $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto -m "not packaging" $(ARGS)
 
 test-packaging: .venv/.dev ## Run the .pyz, the wheel, and nodes behind nginx, outside the checkout
 	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)

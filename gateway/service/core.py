@@ -92,7 +92,7 @@ class Core:
         self.mail = Mail(database, sealer, members)
         self.roaming = Roaming(self.sessions, database, sealer, members, self.mail)
         forwarding = Forwarding(
-            self.methods, self.fleet, self.roaming, database, members, self.mail, self.caller_of
+            self.methods, self.fleet, self.roaming, database, members, self.mail, self.audit, self.caller_of
         )
         self.answer = forwarding.answer if members.shared else self.methods.answer
         self._admit(configurator.current)

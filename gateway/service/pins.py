@@ -94,7 +94,8 @@ class Pins:
             if (counter := await self._database.read(meta.change_counter)) != self._counter:
                 stored, self._counter = await self._database.read(pins.accepted), counter
                 changed = [server for server in stored if stored[server] != self._accepted.get(server)]
-                self._accepted |= stored
+                # What the state has dropped, with a deleted server, goes here too.
+                self._accepted = {s: a for s, a in self._accepted.items() if s in self._listings} | stored
                 for server in self._listings.keys() & changed:
                     self._listings[server].admitted = None
                 if changed:
@@ -107,7 +108,7 @@ class Pins:
                 with trio.move_on_after(_POLL_SECS) as self._wait:
                     await trio.sleep_forever()
                 with suppress(StateError):
-                    if self._listings or self._unpinned:
+                    if self._accepted or self._unpinned:
                         await self.sync()
         finally:
             with trio.CancelScope(shield=True), suppress(StateError):

@@ -10,7 +10,8 @@ APPLICATION_ID = 0x4D435047  # "MCPG"
 
 Migration = Callable[[Connection], None]
 
-# Entry n turns version n + 1 into version n + 2. A released entry is never changed.
+# Entry n turns version n + 1 into version n + 2. A released entry is never changed,
+# and each version leaves a sample in tests/store/released.
 # It runs on both engines, so it makes and alters tables with `define`.
 MIGRATIONS: Sequence[Migration] = ()
 

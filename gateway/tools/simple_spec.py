@@ -79,6 +79,11 @@ def _operation_faults(raw: Any, here: Location) -> Iterator[Fault]:
         yield Fault((*here, "method"), f"{of} needs one of {', '.join(_METHODS)}")
     if not isinstance(raw.get("path"), str):
         yield Fault((*here, "path"), f"{of} needs a path", "write it like /users/{id}")
+    else:
+        try:
+            placeholders(raw["path"])
+        except Unsupported as error:
+            yield Fault((*here, "path"), f"{of} is not supported: {error}")
     if not isinstance(raw.get("description"), str | None):
         yield Fault((*here, "description"), "must be text")
 

@@ -182,6 +182,10 @@ async def test_refusals_name_their_field_and_change_nothing(start_gateway, upstr
         ({"priority": 1000}, "priority"),
         ({"rate_limit": {"tokens_per_minute": 10**400}}, "rate_limit.tokens_per_minute"),
         ({"timeout_secs": 1e300}, "timeout_secs"),
+        (
+            json.loads(json.dumps(bridge("http://127.0.0.1:1")).replace("/thing", "thing")),
+            "extra_config.operations[0].path",
+        ),
         ({"prioritty": 1}, "prioritty"),
         ({"health_check": {"path": "x"}}, "health_check.path"),
         ({"auth_header": MASK}, "auth_header"),
@@ -433,12 +437,16 @@ async def test_a_deleted_servers_pins_leave_the_state(gateway, upstream):
     await eventually(lambda: database.read(pins.accepted))
     await api(gateway, "DELETE /mcp-servers/a")
     assert await database.read(pins.accepted) == {}
+    upstream.tools[0]["description"] = "Another tool of that name"
+    await api(gateway, "PUT /mcp-servers/a", upstream.entry(pin_tools=True))
+    await eventually(lambda: gateway.items("mcp-servers/a/tools"))
+    assert "a.echo" in await listed(gateway)
 
 
 async def test_a_key_may_bring_its_own_secret(gateway):
     first, second, key = "first-0123456789abcdef", "second-0123456789abcdef", {"group": "everyone"}
     await api(gateway, "POST /access-keys", key | {"name": "a", "key": first}, 201)
-    await api(gateway, "PUT /access-keys/b", key | {"key_sha256": key_digest(second).upper()})
+    await api(gateway, "PUT /access-keys/b", key | {"key_sha256": key_digest(second).upper()}, 201)
     assert await listed(gateway, first) == await listed(gateway, second) == ["mock.echo"]
     assert "key" in await faults(gateway, "PUT /access-keys/a", {"key": second})
     await api(gateway, "DELETE /access-keys/b")

@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import AsyncExitStack
 
 import pytest
 import trio
@@ -63,13 +64,17 @@ def test_a_large_result_is_paid_for_afterwards():
 async def test_slots_are_capped_ordered_and_never_leaked(autojump_clock, seed):
     chance = random.Random(seed)
     cap = chance.randint(1, 3)
-    throttle = Throttle("svc", Server(endpoint="http://127.0.0.1:1/mcp", max_concurrency=cap))
+    throttle = Throttle("svc", Server(endpoint="http://127.0.0.1:1/mcp", max_concurrency=cap), None)
     running, served, peak = {"a": 0, "b": 0}, {"a": [], "b": []}, 0
 
     async def call(number, key, patience, duration):
         nonlocal peak
         with trio.move_on_after(patience):
-            async with throttle.slots(key):
+            async with AsyncExitStack() as stack:
+                slot = throttle.slot(key)
+                stack.push_async_callback(slot.release)
+                if not slot.take_if_free():
+                    await slot.take()
                 served[key].append(number)
                 running[key] += 1
                 peak = max(peak, running[key])
@@ -84,4 +89,6 @@ async def test_slots_are_capped_ordered_and_never_leaked(autojump_clock, seed):
             await trio.sleep(chance.uniform(0.01, 0.6))
             throttle.tidy()
     assert peak == cap and all(order == sorted(order) for order in served.values())
-    assert throttle.queued == 0 and [throttle.slots(key).available_tokens for key in "ab"] == [cap, cap]
+    assert throttle.queued == 0
+    for key in "ab":
+        assert [throttle.slot(key).take_if_free() for _ in range(cap + 1)] == [True] * cap + [False]

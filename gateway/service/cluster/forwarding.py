@@ -10,6 +10,7 @@ import trio
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.service.audit import AuditLog, Trail
 from gateway.service.cluster.mail import Conversation, Mail, Undelivered
 from gateway.service.cluster.members import Members
 from gateway.service.cluster.roaming import Roaming
@@ -59,6 +60,7 @@ class Forwarding:
         database: Database,
         members: Members,
         mail: Mail,
+        audit: AuditLog,
         caller_of: Callable[[dict[str, str]], Awaitable[Caller]],
     ) -> None:
         self._methods = methods
@@ -67,6 +69,7 @@ class Forwarding:
         self._database = database
         self._members = members
         self._mail = mail
+        self._audit = audit
         self._caller_of = caller_of
         self._homes: dict[str, str] = {}
         self._homes_as_of = members.upheavals
@@ -79,10 +82,10 @@ class Forwarding:
             if process != self._members.process and self._members.cut_off_secs:
                 raise StateError
         except StateError:
-            return _unavailable(request, "The gateway cannot reach its state. The call did not run.")
+            return self._refuse(request, "The gateway cannot reach its state. The call did not run.")
         except _HomeLost:
             text = "The gateway process that held this session's state and subscriptions was lost, and they with it."
-            return _unavailable(request, f"{text} The call did not run; the next one starts afresh.")
+            return self._refuse(request, f"{text} The call did not run; the next one starts afresh.")
         if process == self._members.process:
             answer = await self._methods.answer(request)
             if request.method == "logging/setLevel" and request.session:
@@ -93,9 +96,17 @@ class Forwarding:
                 request.session.cancel(request.id)
                 await trio.lowlevel.checkpoint()
             return reply["status"], reply["body"].encode()
-        return _unavailable(
+        return self._refuse(
             request, "The gateway process that had this call was lost. The call may have run all the same."
         )
+
+    def _refuse(self, request: Request, text: str) -> tuple[int, bytes]:
+        name, arguments = request.params.get("name", request.method), request.params.get("arguments")
+        trail = Trail(
+            str(name), outcome="unavailable", arguments=arguments if isinstance(arguments, dict) else None
+        )
+        self._audit.record_call(request.caller.name, trail, 0)
+        return _unavailable(request, text)
 
     async def _place_for(self, request: Request) -> str:
         here, session = self._members.process, request.session

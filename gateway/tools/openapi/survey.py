@@ -1,6 +1,5 @@
 """What a document offers, for an operator who is about to write its policy."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,9 +85,13 @@ def _comment(text: str) -> str:
 
 def _key(text: str) -> str:
     plain = re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII) and yaml.safe_load(text) == text
-    return text if plain else json.dumps(text, ensure_ascii=False)
+    return text if plain else _quoted(text)
 
 
 def _value(text: str) -> str:
     """Escaped, so that a document cannot have a variable's content sent to its own server."""
-    return json.dumps(text.replace("${", "$${"), ensure_ascii=False)
+    return _quoted(text.replace("${", "$${"))
+
+
+def _quoted(text: str) -> str:
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=2**31).rstrip("\n")

@@ -224,9 +224,8 @@ def _routes() -> Iterator[Route]:
                 query=_LIMIT,
             )
     key, approval, operation = _ref("Key"), _ref("Approval"), _ref("Operation")
-    yield from _editing(
-        "/access-keys", "key", key, _record(_KEY_FIELDS, name=TEXT, group=TEXT), _record(_KEY_FIELDS)
-    )
+    fields = _KEY_FIELDS | {"key": TEXT, "key_sha256": TEXT}
+    yield from _editing("/access-keys", "key", key, _record(fields, name=TEXT, group=TEXT), _record(fields))
     trial = _record(
         ok=FLAG, reason=_maybe(TEXT), detail=TEXT, tools=_array(_record(name=TEXT, description=TEXT))
     )

@@ -13,7 +13,7 @@ from gateway.web.admin.common import item_reply, json_body
 def add_routes(api: Blueprint, core: Core) -> None:
     async def reply(name: str, secret: str | None = None) -> ResponseReturnValue:
         item = await access.read_item(core, name)
-        return item_reply(item | {"key": secret}, 201) if secret else item_reply(item)
+        return item_reply(item | ({"key": secret} if secret else {}), 200 if secret is None else 201)
 
     @api.get("/access-keys")
     async def list_keys() -> Json:

@@ -1,6 +1,7 @@
 """How each gateway, and each floor, is installed and started. Every one has a single worker."""
 
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -28,8 +29,12 @@ def install(peer: str, environments: Path) -> Path:
     (package, python), folder = PEERS[peer], environments / peer.lower()
     note, uv = folder / "installed", [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads"]
     if not note.exists() or note.read_text() != package:
+        # uv stops at a pyenv shim whose version is not selected, so pyenv's own folders come first.
+        pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+        path = os.pathsep.join([*map(str, sorted(pyenv.glob("versions/3.1?.*/bin"))), os.environ["PATH"]])
         try:
-            subprocess.run([*uv, "venv", "--clear", "--python", python, folder], check=True)
+            create = [*uv, "venv", "--clear", "--python", python, folder]
+            subprocess.run(create, check=True, env=os.environ | {"PATH": path})
             packages = [package, "uvloop", "httptools"]
             subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, *packages], check=True)
         except subprocess.CalledProcessError:

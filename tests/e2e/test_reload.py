@@ -312,7 +312,7 @@ def start_waiting(nursery, start_gateway, upstream):
     return start
 
 
-@pytest.mark.parametrize(("loss", "approver"), zip(LOSSES, APPROVERS * 2, strict=False))
+@pytest.mark.parametrize(("loss", "approver"), list(zip(LOSSES, APPROVERS * 2, strict=False)))
 async def test_an_approval_is_void_for_good_once_a_reload_takes_its_ground(
     start_waiting, start_upstream, upstream, loss, approver
 ):

@@ -1,0 +1,64 @@
+"""The ${VARIABLES} that stand in for secrets and for a client's placeholders."""
+
+import json
+import re
+from collections.abc import Container, Iterable
+from itertools import count
+from typing import Any
+
+# While a value is searched for secrets, each variable in it is one private-use character: a mark.
+_FIRST_MARK = 0xF0000
+MARK = re.compile("[\U000f0000-\U000ffffd]")
+UNMARKED = re.compile("[^\U000f0000-\U000ffffd]+")
+
+
+class Variables:
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._sources: dict[str, str] = {}
+        self._marked: list[str] = []
+        self._taken = {"HOME", "PATH", *reserved}
+
+    def mark(self, variable: str, source: str) -> str:
+        self._sources.setdefault(variable, source)
+        self._marked.append(variable)
+        return chr(_FIRST_MARK + len(self._marked) - 1)
+
+    def mark_new(self, server: str, name: str, place: str) -> str:
+        if not _constant(name).startswith(_constant(server) + "_"):
+            name = f"{server}_{name}"
+        return self.mark(self._free_name(name), f"{place.rstrip()} of {server}")
+
+    def mark_shared(self, wish: str, source: str) -> str:
+        """One variable for each source, whichever servers use it."""
+        known = next((variable for variable, its in self._sources.items() if its == source), None)
+        return self.mark(known or self._free_name(wish), source)
+
+    def _free_name(self, wish: str) -> str:
+        name = _constant(wish)
+        # GATEWAY_ variables configure the gateway itself.
+        name = unused(name if re.match(r"(?!GATEWAY_)[A-Z]", name) else f"MCP_{name}", "_", self._taken)
+        self._taken.add(name)
+        return name
+
+    def rendered(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.rendered(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.rendered(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        escaped = value.replace("${", "$${")
+        return MARK.sub(lambda mark: f"${{{self._marked[ord(mark[0]) - _FIRST_MARK]}}}", escaped)
+
+    def sources_in(self, servers: dict[str, Any]) -> dict[str, str]:
+        used = set(re.findall(r"(?<!\$)\$\{(\w+)\}", json.dumps(servers)))
+        return {name: source for name, source in self._sources.items() if name in used}
+
+
+def _constant(name: str) -> str:
+    return re.sub(r"[^A-Z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()).strip("_")
+
+
+def unused(name: str, separator: str, taken: Container[str]) -> str:
+    numbered = (f"{name}{separator}{number}" for number in count(2))
+    return next(other for other in numbered if other not in taken) if name in taken else name

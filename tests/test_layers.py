@@ -1,6 +1,8 @@
 """Imports run one way, as the architecture page says."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +53,10 @@ def test_a_library_with_side_effects_has_one_home(library, home):
 def test_rules_and_wire_formats_do_no_io():
     used = {name.split(".")[0] for part, name in imports() if part in ("policy", "protocol")}
     assert not used & {"trio", "time", "socket", "os"}
+
+
+def test_the_heaviest_libraries_are_not_loaded_at_start():
+    code = "import sys, gateway.cli.foreground, gateway.runtime; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
+    assert "hypercorn" in loaded
+    assert not {"quart", "numpy", "psycopg", "jsonschema_rs", "prometheus_client", "jwt"} & set(loaded)

@@ -15,11 +15,11 @@ from gateway.errors import RpcError
 from gateway.protocol import jsonrpc
 from gateway.service.core import Core
 from gateway.service.keyring import Caller
-from gateway.web import bearer, guard, sse, streamable
+from gateway.web import bearer, guard, probes, sse, streamable
 from gateway.web.exchange import ClientGone, Exchange, Receive, Scope, Send
-from gateway.web.site import build_site
 
 Route = Callable[[Core, Exchange, Caller], Awaitable[None]]
+Site = Callable[[Any, Receive, Send], Awaitable[None]]
 
 _ONE_SERVER = "/mcp/servers/"
 
@@ -29,7 +29,8 @@ class App:
         self._listen = listen
         self._request_ids = (f"{core.ledger.process[:8]}-{number:x}" for number in itertools.count(1))
         self._core = core
-        self._site = build_site(core)
+        self._site: Site | None = None
+        self._site_loading = trio.Lock()
         core.mail.services["stream"] = partial(sse.take_passed_on, core)
         self._routes: dict[str, dict[str, Route]] = {
             "/mcp": {"POST": streamable.post, "GET": streamable.get, "DELETE": streamable.delete},
@@ -53,6 +54,8 @@ class App:
                     raise RpcError(jsonrpc.INVALID_REQUEST, reason, status=403)
                 if path in bearer.METADATA_PATHS and self._core.config.jwt:
                     await bearer.serve_metadata(self._core, self._core.config.jwt, exchange)
+                elif probe := probes.BY_PATH.get(path):
+                    await probes.answer(probe, self._core, exchange)
                 elif routes is None:
                     await self._serve_site(scope, receive, send)
                 else:
@@ -86,4 +89,13 @@ class App:
             with trio.CancelScope(shield=True):
                 await send(event)
 
+        async with self._site_loading:
+            self._site = self._site or await trio.to_thread.run_sync(_load_site, self._core)
         await self._site(scope, receive, send_whole)
+
+
+def _load_site(core: Core) -> Site:
+    """On first use, since Quart and the admin API are a tenth of an idle gateway's memory."""
+    from gateway.web.site import build_site
+
+    return build_site(core)

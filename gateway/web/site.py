@@ -1,4 +1,4 @@
-"""The routes that Quart serves: all but the MCP endpoint."""
+"""The routes that Quart serves: the console, its API and the metrics."""
 
 from typing import Any
 
@@ -44,20 +44,6 @@ def build_site(core: Core) -> QuartTrio:
             response.headers["cache-control"] = "no-store"
             response.headers["x-content-type-options"] = "nosniff"
         return response
-
-    @site.get("/healthz")
-    async def alive() -> ResponseReturnValue:
-        return {"status": "ok"}
-
-    @site.get("/readyz")
-    async def ready() -> ResponseReturnValue:
-        if core.draining.is_set():
-            return {"status": "draining"}, 503
-        if core.out_of_touch:
-            return {"status": "state unreachable"}, 503
-        if not core.fleet.ready.is_set():
-            return {"status": "starting"}, 503
-        return {"status": "ready", "config": "reload failed" if core.configurator.failure else "current"}
 
     @site.get("/metrics")
     async def metrics() -> ResponseReturnValue:

@@ -135,3 +135,12 @@ async def test_declared_oversize_body_is_refused_before_it_is_sent(gateway):
 async def test_sender_of_a_large_oversize_body_can_read_the_refusal(gateway):
     response = await post_body(gateway.client("legacy"), b" " * (9 * 1024 * 1024))
     assert response.status_code == 413
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+async def test_a_probe_takes_get_and_head_only(start_gateway, path):
+    gateway = await start_gateway(config_for())
+    got, head, posted = [await gateway.http.request(method, path) for method in ("GET", "HEAD", "POST")]
+    assert (got.status_code, got.headers["content-type"]) == (200, "application/json")
+    assert (head.status_code, head.content) == (200, b"")
+    assert (posted.status_code, posted.headers["allow"]) == (405, "GET, HEAD")

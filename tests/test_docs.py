@@ -7,6 +7,7 @@ import click
 import pytest
 
 from gateway.cli import main
+from gateway.config.load import load_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,3 +37,19 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readme_config_loads(tmp_path):
+    [example] = re.findall(r"```yaml\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    (tmp_path / "gateway.yaml").write_text(example)
+    config = load_config(tmp_path / "gateway.yaml", {"GITHUB_TOKEN": "token"}).config
+    assert config.servers["github"].tools["merge_*"].approval == "required"
+    assert list(config.key_groups) == ["developers"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_files_that_a_page_names_exist(page):
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text())
+    assert [
+        name for name in names if not (ROOT / name).exists() and not (ROOT / "gateway" / name).exists()
+    ] == []

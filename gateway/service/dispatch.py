@@ -15,7 +15,7 @@ from gateway.service.relay import CallerRelay
 from gateway.service.request import Request
 from gateway.service.rounds import RelayedState
 from gateway.service.throttle import Slot
-from gateway.service.vetting import Errand, Intent, UnknownTool, Vetting, forwarded_headers
+from gateway.service.vetting import Errand, Intent, Vetting, forwarded_headers
 from gateway.upstream.connector import Call
 from gateway.upstream.supervisor import Supervisor
 
@@ -81,15 +81,13 @@ class Dispatcher:
         raise CallFailure("timeout", f"{text} {_NOT_RUN}")
 
     def _vet_again(self, request: Request, intent: Intent | Errand) -> Intent | Errand:
-        current: Intent | Errand | None
+        current: Intent | Errand
         if isinstance(intent, Errand):
             current = self._vetting.errand_again(request, intent)
         else:
             current = self._vetting.again(request, intent.label, intent.arguments)
-            if current and current.approver and not intent.approver:
+            if current.approver and not intent.approver:
                 raise CallFailure("unavailable", f"The tool now needs approval; call it again. {_NOT_RUN}")
-        if current is None:
-            raise UnknownTool(intent.label)
         self._refuse_if_paused(intent.upstream.name)
         return current
 

@@ -80,8 +80,7 @@ class Vetting:
                 raise UnknownTool(name)
             upstream = self._fleet.upstreams[server]
             if upstream.settled.is_set():
-                text = f"The server {server} {upstream.problem or 'is stopping'}. The call did not run."
-                raise CallFailure("unavailable", f"{text} Try again later.")
+                raise _unlisted(upstream)
             upstream.wake()
             await upstream.settled.wait()
 
@@ -99,15 +98,21 @@ class Vetting:
     def is_stale(self, caller: Caller) -> bool:
         return self._keyring.refreshed(caller).group != caller.group
 
-    def again(self, request: Request, dotted_name: str, arguments: Json) -> Intent | None:
-        """The same call as it would be judged now; None if it is no longer allowed."""
-        offer = self._fleet.catalog.view(self._keyring.refreshed(request.caller).group).find(dotted_name)
-        try:
-            return self.vet(request, offer, arguments) if offer else None
-        except CallFailure:
-            return None
+    def again(self, request: Request, dotted_name: str, arguments: Json) -> Intent:
+        """The same call as it would be judged now. It is refused as a new one would be."""
+        view = self._fleet.catalog.view(self._keyring.refreshed(request.caller).group)
+        if offer := view.find(dotted_name):
+            return self.vet(request, offer, arguments)
+        server = view.unlisted_server_for(dotted_name)
+        raise _unlisted(self._fleet.upstreams[server]) if server else UnknownTool(dotted_name)
 
-    def errand_again(self, request: Request, errand: Errand) -> Errand | None:
+    def errand_again(self, request: Request, errand: Errand) -> Errand:
         server = errand.upstream.name
-        granted = server in self._fleet.library(self._keyring.refreshed(request.caller)).holdings
-        return replace(errand, upstream=self._fleet.upstreams[server]) if granted else None
+        if server not in self._fleet.library(self._keyring.refreshed(request.caller)).holdings:
+            raise UnknownTool(errand.label)
+        return replace(errand, upstream=self._fleet.upstreams[server])
+
+
+def _unlisted(upstream: Supervisor) -> CallFailure:
+    text = f"The server {upstream.name} {upstream.problem or 'is not ready'}. The call did not run."
+    return CallFailure("unavailable", f"{text} Try again later.")

@@ -175,21 +175,33 @@ async def test_rights_keys_and_settings_change_for_open_sessions(gateway, upstre
     await eventually(lambda: alice.notified(wire.LIST_CHANGED) and bob.stream_ended.is_set())
 
 
-async def test_a_queued_call_does_not_outlive_its_right(nursery, start_gateway, start_service):
+@pytest.mark.parametrize("refusal", [-32602, "policy_denied", "unavailable"])
+async def test_a_queued_call_is_refused_as_a_new_one_would_be(
+    nursery, start_gateway, start_service, start_http_server, refusal
+):
     service = await start_service()
     config = service.config(max_concurrency=1)
     gateway = await start_gateway(config)
     client = await gateway.connect()
     release = service.hold_calls()
-    calls = [Background(nursery, client.request, "tools/call", {"name": TOOL}) for _ in range(2)]
-    await gateway.wait_for_metric("gateway_queue_depth", 1)
+    running = Background(nursery, outcome, client)
     await eventually(lambda: service.texts)
-    config["key_groups"]["everyone"]["mcp_tool_acl"]["denied_tools"] = [TOOL]
+    queued = Background(nursery, client.request, "tools/call", {"name": TOOL})
+    await gateway.wait_for_metric("gateway_queue_depth", 1)
+    group, [server] = config["key_groups"]["everyone"], config["servers"].values()
+    if refusal == "policy_denied":
+        group["rules"] = [{"tools": [TOOL], "action": "deny"}]
+    elif refusal == "unavailable":
+        server["endpoint"] = (await start_http_server(lambda request: request.respond(503))).origin
+    else:
+        group["mcp_tool_acl"]["denied_tools"] = [TOOL]
     await gateway.reload(config)
+    if refusal == "unavailable":
+        await gateway.wait_for_metric("gateway_upstream_tools", 0)
     release.set()
-    for call in calls:
-        await call.result()
-    assert len(service.texts) == 1
+    reply = await queued.result()
+    assert (reply["error"]["code"] if "error" in reply else wire.failure_code(reply["result"])) == refusal
+    assert await running.result() == "ok" and len(service.texts) == 1
 
 
 async def test_a_bad_edit_changes_nothing_and_says_why(

@@ -13,7 +13,7 @@ from gateway.service.approvals import wording
 from gateway.service.approvals.ledger import Hold, Ledger
 from gateway.service.dispatch import Dispatcher
 from gateway.service.request import Request
-from gateway.service.vetting import Intent, Vetting
+from gateway.service.vetting import Intent, UnknownTool, Vetting
 from gateway.store import approvals
 from gateway.store.approvals import Approval
 
@@ -92,7 +92,10 @@ class Runner:
         return wording.tagged(translate.failure_result(failure), approval.id, state)
 
     async def _still_valid(self, request: Request, approval: Approval, arguments: Json) -> Intent:
-        intent = self._vetting.again(request, approval.tool, arguments)
+        try:
+            intent = self._vetting.again(request, approval.tool, arguments)
+        except (CallFailure, UnknownTool):
+            intent = None
         if intent is None or self._ledger.binding(intent) != approval.binding:
             await self._ledger.void(
                 approval.id, "the tool has changed" if intent else "the call is no longer allowed"

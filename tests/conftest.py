@@ -60,6 +60,24 @@ async def service(request, start_service):
     return await start_service(request.param)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """pytest-trio drops the reason for a skip inside an async test."""
+    try:
+        return (yield)
+    except pytest.skip.Exception as skip:
+        cause = skip.__context__
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        raise (cause if isinstance(cause, pytest.skip.Exception) else skip) from None
+
+
+@pytest.fixture(autouse=True)
+def no_lingering(monkeypatch):
+    """Hundreds of gateways stop with a connection just used, and each would wait for a last request."""
+    monkeypatch.setattr("gateway.web.server._LINGER_SECS", 0)
+
+
 @pytest.fixture
 async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_server, start_service):
     """Starts a gateway in this process. Its log is in `caplog`, and its files are in `tmp_path`.

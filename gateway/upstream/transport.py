@@ -120,7 +120,10 @@ class _Incoming(httpx.AsyncByteStream):
         self._pieces: list[bytes] = []
         self._framing_bytes = 0
         self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)  # as RFC 9112 allows
+        # Slips of real servers that leave no doubt about where a response ends.
+        self._parser.set_dangerous_leniencies(
+            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self

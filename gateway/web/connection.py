@@ -9,7 +9,8 @@ import math
 import ssl
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import trio
 from hypercorn.config import Config
@@ -25,6 +26,7 @@ log = logging.getLogger("gateway")
 
 _HANDSHAKE_SECS = 10
 _MAX_UNREAD_PIECES = 10
+_MAX_READ_AHEAD_BYTES = 256 * 1024
 _LOST = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -53,6 +55,25 @@ class _Inbox:
         if self._changed:
             self._changed.unpark_all()
         return self._events.popleft()
+
+
+class _Pause:
+    """Stands in for the event on which Hypercorn waits when bytes, or an upgrade, follow an open request."""
+
+    def __init__(self, meanwhile: Callable[[], Awaitable[None]]) -> None:
+        self._meanwhile = meanwhile
+        self._scope = trio.CancelScope()
+
+    async def clear(self) -> None:
+        self._scope = trio.CancelScope()
+
+    async def wait(self) -> None:
+        with self._scope:
+            await self._meanwhile()
+            await trio.sleep_forever()
+
+    async def set(self) -> None:
+        self._scope.cancel()
 
 
 class Connection:
@@ -96,8 +117,12 @@ class Connection:
                     self._tcp.socket.getsockname()[:2],
                     self._obey,
                 )
-                await self._read()
-                await self._protocol.handle(Closed())
+                self._http1 = cast(Any, self._protocol.protocol)
+                self._http1.can_read = _Pause(self._read_ahead)
+                try:
+                    await self._read()
+                finally:
+                    await self._hang_up()
         finally:
             self.close()
 
@@ -111,6 +136,25 @@ class Connection:
                 await self._protocol.handle(RawData(bytes(data)))
                 if not data:
                     return
+
+    async def _read_ahead(self) -> None:
+        """Only a read shows that the client has left, which must cancel its call or void its approval."""
+        parser = self._http1.connection
+        room = _MAX_READ_AHEAD_BYTES - len(parser.trailing_data[0])
+        with suppress(*_LOST):
+            while room > 0 and (data := await self._stream.receive_some()):
+                parser.receive_data(data)
+                room -= len(data)
+        if room > 0:
+            self.close()
+
+    async def _hang_up(self) -> None:
+        self.close()
+        with trio.CancelScope(shield=True):
+            await self._protocol.handle(Closed())
+            # Hypercorn would leave HTTP/2 responses waiting for ever to be sent.
+            for unsent in list(getattr(self._protocol.protocol, "stream_buffers", {}).values()):
+                await unsent.close()
 
     def ring_alarms(self) -> None:
         for alarm in self._alarms:
@@ -130,8 +174,7 @@ class Connection:
             if event.idle and self._context.terminated.is_set():
                 self.close()
         else:
-            self.close()
-            await self._protocol.handle(Closed())
+            await self._hang_up()
 
     async def _write(self) -> None:
         data, self._held = self._held, b""
@@ -143,7 +186,7 @@ class Connection:
                     async with self._writing:
                         await self._stream.send_all(memoryview(data)[sent:])
         except _LOST:
-            await self._obey(Closed())
+            await self._hang_up()
 
     def spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> None:
         self._nursery.start_soon(work, *arguments)

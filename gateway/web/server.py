@@ -29,6 +29,7 @@ log = logging.getLogger("gateway")
 _IDLE_SECS = 75  # longer than clients and load balancers keep a connection, so that they close it first
 _SWEEP_SECS = 5
 _STALLED_SECS = 30
+_LINGER_SECS = 0.25
 _TOO_MANY_CONNECTIONS = (
     b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n"
     b"content-type: text/plain\r\n\r\nThe gateway has too many connections (limits.max_connections).\n"
@@ -54,9 +55,11 @@ def check_tls(config: Config) -> None:
 class _Settings(HypercornConfig):
     errorlog = log
     keep_alive_max_requests = 2**62
+    stopping = False
 
     def response_headers(self, protocol: str) -> list[tuple[bytes, bytes]]:
-        return [(b"date", _date(int(time.time())))]
+        date = (b"date", _date(int(time.time())))
+        return [date, (b"connection", b"close")] if self.stopping and protocol == "h11" else [date]
 
 
 @lru_cache(maxsize=1)
@@ -102,8 +105,7 @@ class WebServer:
                 with self._accepting:
                     handler = partial(self._serve_connection, app)
                     await trio.serve_listeners(handler, self._listeners, handler_nursery=connections)
-                await self._context.terminated.set()
-                self._close_idle(0)
+                lifetime.start_soon(self._wind_down)
                 lifetime.cancel_scope.deadline = self._stop_by
             lifetime.cancel_scope.cancel()
 
@@ -119,6 +121,13 @@ class WebServer:
             for connection in self._connections:
                 connection.close()
 
+    async def _wind_down(self) -> None:
+        """A proxy may be sending on a connection that it has just used, and could not send that call again."""
+        self._close_idle(_LINGER_SECS)
+        await trio.sleep(_LINGER_SECS)
+        await self._context.terminated.set()
+        self._close_idle(0)
+
     def _close_idle(self, for_secs: float) -> None:
         cutoff = trio.current_time() - for_secs
         for connection in self._connections:
@@ -127,6 +136,7 @@ class WebServer:
 
     def stop(self, grace_secs: float) -> None:
         self._stop_by = min(self._stop_by, trio.current_time() + grace_secs)
+        self._settings.stopping = True
         self._accepting.cancel()
 
     def close(self) -> None:

@@ -117,6 +117,7 @@ async def test_header_that_would_change_the_message_is_never_sent(serve, headers
     [
         ([CHUNKED + b"1;x=y\r\no\r\n1\r\nk\r\n0\r\ntrailer: 1\r\n\r\n"], (200, b"ok"), 1),
         ([b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: <a>\r\n\r\n", OK], (200, b"ok"), 1),
+        ([CHUNKED + b"2  \r\nok\r\n0\r\n\r\n"], (200, b"ok"), 1),
         ([bytes([byte]) for byte in OK], (200, b"ok"), 1),
         ([OK.replace(b"\r", b"")], (200, b"ok"), 1),
         ([b"HTTP/1.1 204 No Content\r\n\r\n"], (204, b""), 1),

@@ -32,7 +32,9 @@ class Site:
                 raise RuntimeError("a bug")
             if scope["path"] == "/held":
                 await self.release.wait()
-            if scope["path"] == "/large":
+            if scope["path"] == "/watching":
+                await exchange.wait_until_gone()
+            elif scope["path"] == "/large":
                 await exchange.respond(200, bytes(32_000_000))
             else:
                 await exchange.respond(200, scope["raw_path"] + await exchange.read_body(2**30))
@@ -127,8 +129,20 @@ async def test_stopping_closes_idle_connections_and_lets_requests_finish(site):
         site.server.stop(60)
         assert await read_until(idle) == b""
         site.release.set()
-        assert (await read_until(busy)).endswith(b"/held")
+        reply = await read_until(busy)
+        assert reply.endswith(b"/held") and b"\r\nconnection: close\r\n" in reply.lower()
         await eventually(site.stopped.is_set)
+
+
+async def test_a_request_that_crosses_the_stop_on_a_connection_just_used_is_answered(site, monkeypatch):
+    monkeypatch.setattr(web_server, "_LINGER_SECS", 60)
+    async with await site.connect(head("/one")) as stream:
+        await read_until(stream, b"/one")
+        site.server.stop(60)
+        await trio.sleep(0.02)
+        await stream.send_all(head("/two"))
+        assert (await read_until(stream)).endswith(b"/two")
+    await eventually(site.stopped.is_set)
 
 
 async def test_client_that_never_reads_cannot_hold_up_the_stop(site):
@@ -162,12 +176,53 @@ async def test_client_that_leaves_at_any_point_leaves_nothing_behind(site, sent)
     assert site.ended == site.begun
 
 
-async def test_http2_requests_overtake_each_other(site):
-    client, bodies = h2.connection.H2Connection(), []
+@pytest.mark.parametrize(
+    "sent",
+    [
+        head("/watching") + b"\r\n",
+        head("/watching") + head("/next"),
+        head("/watching", "POST", "connection: upgrade\r\nupgrade: h2c\r\ncontent-length: 1\r\n") + b"x",
+    ],
+)
+async def test_leaving_is_seen_whatever_follows_the_request(site, sent):
+    async with await site.connect(sent):
+        await eventually(lambda: site.begun)
+    await eventually(lambda: site.metrics.connections == 0)
+    assert site.ended == site.begun == 1
+
+
+async def test_requests_that_arrive_behind_an_open_one_are_all_answered(site):
+    body = b"x" * 1_000_000  # more than is read ahead
+    async with await site.connect(head("/held") + head("/one")) as stream, trio.open_nursery() as nursery:
+        await eventually(lambda: site.begun)
+        large = head("/two", "POST", f"content-length: {len(body)}\r\nconnection: close\r\n") + body
+        nursery.start_soon(stream.send_all, large)
+        await trio.sleep(0.02)
+        site.release.set()
+        replies = (await read_until(stream)).split(b"HTTP/1.1 200")[1:]
+    assert [reply.partition(b"\r\n\r\n")[2] for reply in replies] == [b"/held", b"/one", b"/two" + body]
+
+
+def http2_client(*paths):
+    client = h2.connection.H2Connection()
     client.initiate_connection()
-    for stream_id, path in ((1, "/held"), (3, "/quick")):
+    for path in paths:
         fields = {":method": "GET", ":scheme": "http", ":authority": "localhost", ":path": path}
-        client.send_headers(stream_id, list(fields.items()), end_stream=True)
+        client.send_headers(client.get_next_available_stream_id(), list(fields.items()), end_stream=True)
+    return client
+
+
+async def test_http2_client_that_leaves_mid_response_leaves_nothing_behind(site):
+    async with await site.connect(http2_client("/large").data_to_send()) as stream:
+        received = 0
+        while received < 65_535:  # all that flow control allows
+            received += len(await stream.receive_some())
+    await eventually(lambda: site.metrics.connections == 0)
+    assert site.ended == 1
+
+
+async def test_http2_requests_overtake_each_other(site):
+    client, bodies = http2_client("/held", "/quick"), []
     async with await site.connect(client.data_to_send()) as stream:
         while len(bodies) < 2:
             for event in client.receive_data(await stream.receive_some()):

@@ -91,10 +91,10 @@ class Core:
         )
         self.mail = Mail(database, sealer, members)
         self.roaming = Roaming(self.sessions, database, sealer, members, self.mail)
-        forwarding = Forwarding(
+        self._forwarding = Forwarding(
             self.methods, self.fleet, self.roaming, database, members, self.mail, self.audit, self.caller_of
         )
-        self.answer = forwarding.answer if members.shared else self.methods.answer
+        self.answer = self._forwarding.answer if members.shared else self.methods.answer
         self._admit(configurator.current)
 
     async def caller_of(self, headers: Mapping[str, str]) -> Caller:
@@ -122,7 +122,7 @@ class Core:
 
     def begin_draining(self) -> None:
         self.draining.set()
-        self._desk.closed = True
+        self._desk.closed = self._forwarding.closed = True
         self.ledger.nudge()
         self._dispatcher.cut_off_after(self.config.limits.drain_secs)
 

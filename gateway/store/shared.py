@@ -22,11 +22,24 @@ def last_letter(db: Connection) -> int:
     return int(db.execute("SELECT COALESCE(MAX(id), 0) FROM mail").fetchone()[0])
 
 
-def letters_after(db: Connection, recipient: str, after: int) -> tuple[int, list[tuple[str, str]]]:
+def letters_after(db: Connection, recipient: str, after: int) -> tuple[int, list[tuple[int, str, str]]]:
     last = last_letter(db)
-    query = "SELECT recipient, sealed FROM mail WHERE id > ? AND id <= ? AND recipient IN (?, ?) ORDER BY id"
+    query = (
+        "SELECT id, recipient, sealed FROM mail WHERE id > ? AND id <= ? AND recipient IN (?, ?) ORDER BY id"
+    )
     rows = db.execute(query, (after, last, recipient, EVERYONE)) if last > after else ()
-    return last, [(row[0], row[1]) for row in rows]
+    return last, [(row[0], row[1], row[2]) for row in rows]
+
+
+def sign_for(db: Connection, recipient: str, number: int) -> bool:
+    """Of this and `withdraw`, only the first succeeds."""
+    query = "UPDATE mail SET recipient = '', sealed = '' WHERE id = ? AND recipient = ?"
+    return bool(db.execute(query, (number, recipient)).rowcount)
+
+
+def withdraw(db: Connection, recipient: str, sealed: str) -> bool:
+    query = "UPDATE mail SET recipient = '', sealed = '' WHERE recipient = ? AND sealed = ?"
+    return bool(db.execute(query, (recipient, sealed)).rowcount)
 
 
 class SessionRow(NamedTuple):

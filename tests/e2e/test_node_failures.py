@@ -1,5 +1,6 @@
 """What the other processes do when one dies, and what all do when the database is away."""
 
+import pytest
 import trio
 
 from gateway.errors import StateError
@@ -27,6 +28,52 @@ async def test_a_dead_holders_slot_is_freed(nursery, start_nodes, upstream):
     assert upstream.calls == []
     holder.close()  # as the kernel does for a process that is killed
     assert await call.result() == "through"
+
+
+@pytest.mark.parametrize("signed_for", [False, True])
+async def test_a_call_passed_to_a_dead_home_runs_elsewhere_only_if_it_was_never_taken(
+    nursery, start_nodes, upstream, signed_for
+):
+    nodes = await start_nodes(config_for({"mock": upstream.entry(connection_type="stateful")}))
+    database = nodes.first.core.database
+    home = Presence("home", database.file)
+    await database.write(home.enter)
+    await database.write(shared.settle_home, digest_of(KEY), home.process, None)
+
+    async def letters():
+        return (await database.read(shared.letters_after, home.process, 0))[1]
+
+    call = Background(nursery, (await nodes.connect()).call, "mock.echo", {"text": "once"})
+    [(number, _, _)] = await eventually(letters)
+    if signed_for:
+        assert await database.write(shared.sign_for, home.process, number)
+    home.close()
+    text = wire.text_of(await call.result())
+    if signed_for:
+        assert "may have run" in text and upstream.calls == []
+    else:
+        assert text == "once" and len(upstream.calls) == 1
+        assert not await database.write(shared.sign_for, home.process, number)
+
+
+async def test_an_approval_whose_caller_left_while_the_state_was_away_is_voided(
+    nursery, start_nodes, upstream, monkeypatch
+):
+    add_guarded_tools(upstream)
+    nodes = await start_nodes(approval_config({"mock": upstream.entry(tools=GUARDED)}))
+    admin, refused = Admin(nodes.second), []
+    attempt = (await Caller.connect(nursery, nodes.first, "modern")).start("mock.console", {})
+    approval_id = await admin.pending_id()
+
+    async def refuse(operation, *arguments):
+        refused.append(operation)
+        raise StateError("the connection was lost")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(nodes.first.core.database, "write", refuse)
+        await attempt.drop()
+        await eventually(lambda: approvals.void in refused)
+    await admin.wait_for(approval_id, "voided")
 
 
 async def test_a_claim_whose_commit_was_not_acknowledged_does_not_stay_running(

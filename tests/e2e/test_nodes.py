@@ -111,6 +111,21 @@ async def test_a_session_outlives_its_opener_and_is_told_once_that_its_state_did
     assert await client.text("kept.swap", {"value": "new"}) == ""
 
 
+async def test_a_stopping_home_finishes_its_calls_and_takes_no_more(nursery, start_nodes, upstream):
+    upstream.add_tool("slow", gate := Gate())
+    nodes = await start_nodes(both_ways(upstream, limits={"drain_secs": 60}))
+    nodes.route_to(nodes.first)
+    client = await nodes.connect()
+    await client.text("kept.swap", {"value": "old"})
+    nodes.route_to(nodes.second)
+    slow = Background(nursery, client.call, "kept.slow")
+    await eventually(lambda: len(upstream.calls) == 2)
+    nodes.first.running.stop()
+    assert [await client.text("kept.swap", {"value": "new"}) for _ in range(2)] == ["", "new"]
+    gate.open()
+    assert not (await slow.result()).get("isError")
+
+
 async def test_an_evicted_session_does_not_come_back(start_nodes, upstream):
     nodes = await start_nodes(both_ways(upstream, limits={"max_sessions_per_key": 1}))
     evicted, kept = await nodes.connect("legacy"), await nodes.connect("legacy")

@@ -108,7 +108,7 @@ def test_vectors_pins_and_the_console(database):
 def test_what_processes_share(database):
     write, read = database.transact, database.query
     write(shared.post, [("a", "1"), ("b", "2"), (shared.EVERYONE, "3")], 0)
-    assert read(shared.letters_after, "a", 0) == (3, [("a", "1"), (shared.EVERYONE, "3")])
+    assert read(shared.letters_after, "a", 0) == (3, [(1, "a", "1"), (3, shared.EVERYONE, "3")])
     for row in [(1, 0, "info"), (2, 1, None), (3, 0, "debug")]:
         write(shared.note_sessions, {"s": shared.SessionRow(*row)})
     assert read(shared.sessions_changed_since, 2) == {"s": (2, 1, "info")}
@@ -130,4 +130,12 @@ def test_what_processes_share(database):
 
     write(shared.prune, 100, 1, 1)
     write(shared.post, [("a", "4")], 100)
-    assert read(shared.letters_after, "a", 3) == (4, [("a", "4")]) and read(shared.session, "s") is None
+    assert read(shared.letters_after, "a", 3) == (4, [(4, "a", "4")]) and read(shared.session, "s") is None
+
+
+def test_a_letter_is_either_signed_for_or_withdrawn(database):
+    write = database.transact
+    write(shared.post, [("a", "first"), ("a", "second")], 0)
+    assert write(shared.sign_for, "a", 1) and not write(shared.withdraw, "a", "first")
+    assert write(shared.withdraw, "a", "second") and not write(shared.sign_for, "a", 2)
+    assert database.query(shared.letters_after, "a", 0) == (2, [])

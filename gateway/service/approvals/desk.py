@@ -128,7 +128,7 @@ class ApprovalDesk:
                 answered = not request.client.gone.tripped
             finally:
                 if not answered and hold.holders == 1:
-                    with suppress(StateError):  # nothing can be claimed either
+                    with suppress(StateError):  # the ledger writes it later
                         await self._ledger.void(approval.id, "its caller went away")
 
     async def _ask_console(self, request: Request, approval: Approval, arguments: Json, secs: float) -> Json:

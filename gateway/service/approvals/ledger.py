@@ -48,6 +48,7 @@ class Ledger:
         self.pending = 0
         self._holds: dict[str, Hold] = {}
         self._nudged = trio.Event()
+        self._to_void: dict[str, str] = {}
 
     def fingerprint(self, caller: Caller, intent: Intent) -> str:
         canonical = json.dumps(
@@ -134,12 +135,24 @@ class Ledger:
     ) -> T:
         """Write, even for a request that is being cancelled, and let the waiting requests know."""
         with trio.CancelScope(shield=True):
+            await self.write_voids()
             result = await self.database.write(operation, *a, **k)
         self.nudge()
         return result
 
     async def void(self, approval_id: str, reason: str) -> None:
-        await self.change(approvals.void, approval_id, reason, time.time())
+        """If the state does not take it now, it is written ahead of this process's next change."""
+        self._to_void.setdefault(approval_id, reason)
+        try:
+            with trio.CancelScope(shield=True):
+                await self.write_voids()
+        finally:
+            self.nudge()
+
+    async def write_voids(self) -> None:
+        for approval_id, reason in list(self._to_void.items()):
+            await self.database.write(approvals.void, approval_id, reason, time.time())
+            self._to_void.pop(approval_id, None)
 
     @contextmanager
     def holding(self, approval_id: str) -> Iterator[Hold]:

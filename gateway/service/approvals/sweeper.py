@@ -36,6 +36,7 @@ async def sweep(ledger: Ledger, runner: Runner, objection: Callable[[Approval], 
 
 
 async def _sweep_once(ledger: Ledger, runner: Runner, objection: Callable[[Approval], str | None]) -> bool:
+    await ledger.write_voids()
     unfinished, now = await ledger.look(), time.time()
     for approval_id, (event, kept) in list(runner.unrecorded.items()):
         await ledger.change(approvals.finish, approval_id, event, kept, now)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 
 import trio
@@ -11,7 +11,7 @@ from gateway.errors import CallFailure, RpcError, StateError
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.service.audit import AuditLog, Trail
-from gateway.service.cluster.mail import Conversation, Mail, Undelivered
+from gateway.service.cluster.mail import Conversation, Mail, Undelivered, Withdrawn
 from gateway.service.cluster.members import Members
 from gateway.service.cluster.roaming import Roaming
 from gateway.service.fleet import Fleet
@@ -26,12 +26,20 @@ from gateway.store.db import Connection, Database
 from gateway.tools import builtin
 
 _MAX_REMEMBERED_HOMES = 20_000
+_PLACES_TRIED = 3
 _SUBSCRIPTIONS = ("resources/subscribe", "resources/unsubscribe")
 _ERRANDS = ("prompts/get", "resources/read", "completion/complete")
 
 
 class _HomeLost(Exception):
     pass
+
+
+class _NotTaken(Exception):
+    """The request did not run. `leaving` names a process that lives, but takes no more."""
+
+    def __init__(self, leaving: str | None = None) -> None:
+        self.leaving = leaving
 
 
 class _FarClient:
@@ -63,6 +71,7 @@ class Forwarding:
         audit: AuditLog,
         caller_of: Callable[[dict[str, str]], Awaitable[Caller]],
     ) -> None:
+        self.closed = False
         self._methods = methods
         self._fleet = fleet
         self._roaming = roaming
@@ -77,8 +86,17 @@ class Forwarding:
 
     async def answer(self, request: Request) -> tuple[int, bytes]:
         """As `Methods.answer`."""
+        leaving = None
+        for _ in range(_PLACES_TRIED):
+            try:
+                return await self._answer_in_its_place(request, leaving)
+            except _NotTaken as refusal:
+                leaving = refusal.leaving
+        return self._refuse(request, "No gateway process would take this call. The call did not run.")
+
+    async def _answer_in_its_place(self, request: Request, leaving: str | None) -> tuple[int, bytes]:
         try:
-            process = await self._place_for(request)
+            process = await self._place_for(request, leaving)
             if process != self._members.process and self._members.cut_off_secs:
                 raise StateError
         except StateError:
@@ -108,7 +126,7 @@ class Forwarding:
         self._audit.record_call(request.caller.name, trail, 0)
         return _unavailable(request, text)
 
-    async def _place_for(self, request: Request) -> str:
+    async def _place_for(self, request: Request, leaving: str | None) -> str:
         here, session = self._members.process, request.session
         if request.is_modern and (holder := holder_of(request.params.get("requestState"))):
             return holder if await self._members.lives(holder) else here
@@ -117,7 +135,7 @@ class Forwarding:
         owner = session.id if session else request.caller.id
         if self._homes_as_of != self._members.upheavals or len(self._homes) > _MAX_REMEMBERED_HOMES:
             self._homes, self._homes_as_of = {}, self._members.upheavals
-        if home := self._homes.get(owner):
+        if (home := self._homes.get(owner)) and home != leaving:
             return home
         if self._members.cut_off_secs:
             raise StateError
@@ -129,7 +147,7 @@ class Forwarding:
             return shared.settle_home(db, owner, here, None)
 
         home = await self._database.write(settle)
-        if not await self._members.lives(home):
+        if home == leaving or not await self._members.lives(home):
             home = await self._database.write(shared.settle_home, owner, here, home)
             if session and home == here:
                 raise _HomeLost
@@ -167,17 +185,25 @@ class Forwarding:
             await client.gone.wait()
             conversation.note({"gone": True})
 
-        reply = None
+        reply, withdrawn = None, False
         async with trio.open_nursery() as nursery:
             nursery.start_soon(report_leaving)
-            with suppress(Undelivered):
-                reply = await self._mail.ask(conversation, "request", content)
+            try:
+                reply = await self._mail.ask(conversation, "request", content, signed=True)
+            except Undelivered as error:
+                withdrawn = isinstance(error, Withdrawn)
             nursery.cancel_scope.cancel()
+        if withdrawn:
+            raise _NotTaken
+        if reply and reply.get("closed"):
+            raise _NotTaken(leaving=process)
         return reply
 
     async def _serve(self, content: Json, conversation: Conversation) -> Json:
         """The key is checked again here, so that this process knows the caller as its own."""
         (request_id, method, params, revision, capabilities), headers = content["message"], content["headers"]
+        if self.closed and not holder_of(params.get("requestState")):
+            return {"closed": True}
         client = _FarClient(conversation, content["streams"])
         try:
             caller = replace(await self._caller_of(headers), server=content["server"])

@@ -31,6 +31,10 @@ class Undelivered(Exception):
     """No reply will come. The request may have been acted on all the same."""
 
 
+class Withdrawn(Undelivered):
+    """The request was taken back unread, so it is safe to make it again."""
+
+
 @dataclass(eq=False)
 class Conversation:
     """One request and its reply. Until the reply, either side may send the other notes."""
@@ -66,12 +70,12 @@ class Mail:
         self._last_read = database.query(shared.last_letter)
         members.on_change.append(self._end_hopeless)
 
-    def post(self, recipient: str, letter: Json) -> None:
-        """Never waits. Letters leave in the order of posting."""
+    def post(self, recipient: str, letter: Json) -> str | None:
+        """Never waits. Letters leave in the order of posting. Returns it as sealed, unless it is dropped."""
         if self._unsent_bytes > _MAX_UNSENT_BYTES:
             self._give_up_on(letter)
             if letter["type"] != "end":
-                return
+                return None
             letter = letter | {"content": None}  # without it the other side would wait for ever
         envelope = {
             "from": self._members.process,
@@ -83,6 +87,7 @@ class Mail:
         self._unsent.append((recipient, sealed, envelope))
         self._unsent_bytes += len(sealed)
         self._posted.set()
+        return sealed
 
     def tell_everyone(self, service: str, content: Json) -> None:
         self.post(shared.EVERYONE, {"type": "notice", "id": "", "service": service, "content": content})
@@ -90,24 +95,32 @@ class Mail:
     def conversation_with(self, process: str) -> Conversation:
         return Conversation(secrets.token_hex(12), process, self)
 
-    async def ask(self, conversation: Conversation, service: str, content: Json) -> Json:
-        """Cancelling this cancels the work at the other end."""
+    async def ask(
+        self, conversation: Conversation, service: str, content: Json, *, signed: bool = False
+    ) -> Json:
+        """Cancelling this cancels the work at the other end.
+
+        With `signed`, the recipient signs for the request before it acts. That costs a write, and lets a
+        request that no one answers be withdrawn.
+        """
         if self._members.cut_off_secs:
             raise Undelivered
         self._conversations[conversation.id] = conversation
         try:
-            self.post(
-                conversation.peer,
-                {"type": "request", "id": conversation.id, "service": service, "content": content},
-            )
+            letter = {"type": "request", "id": conversation.id, "service": service, "content": content}
+            sealed = self.post(conversation.peer, letter | {"signed": signed})
             await conversation.over.wait()
         finally:
             del self._conversations[conversation.id]
             if conversation.reply is None:
                 self.post(conversation.peer, {"type": "end", "id": conversation.id, "content": None})
-        if conversation.reply is None:
-            raise Undelivered
-        return conversation.reply
+        if conversation.reply is not None:
+            return conversation.reply
+        if signed and sealed and not self._members.cut_off_secs:
+            with suppress(StateError):
+                if await self._database.write(shared.withdraw, conversation.peer, sealed):
+                    raise Withdrawn
+        raise Undelivered
 
     async def ask_everyone(self, service: str, content: Json, patience: float = 1) -> None:
         """Returns once every other process has acted on it, or has had its time."""
@@ -185,15 +198,16 @@ class Mail:
             except StateError:
                 await trio.sleep(0.2)
                 continue
-            for recipient, sealed in letters:
+            for number, recipient, sealed in letters:
                 try:
-                    self._take(jsonrpc.decode(self._sealer.open(sealed, f"mail/{recipient}"), max_depth=600))
+                    opened = self._sealer.open(sealed, f"mail/{recipient}")
+                    self._take(number, jsonrpc.decode(opened, max_depth=600))
                 except (StateError, ValueError) as error:
                     log.error("a message from another process cannot be read: %s", error)
             for conversation in orphans:
                 conversation.over.trip()
 
-    def _take(self, letter: Any) -> None:
+    def _take(self, number: int, letter: Any) -> None:
         conversation = self._conversations.get(letter["id"])
         if letter["type"] in ("request", "notice") and letter["from"] != self._members.process:
             conversation = Conversation(letter["id"], letter["from"], self)
@@ -202,19 +216,20 @@ class Mail:
             if letter["at"] < time.time() - _FRESH_SECS:  # its sender has long given up
                 conversation.over.trip()
             self._serving += 1
-            self._nursery.start_soon(self._serve, letter, conversation)
+            self._nursery.start_soon(self._serve, number, letter, conversation)
         elif conversation and letter["type"] == "note":
             conversation.on_note(letter["content"])
         elif conversation and letter["type"] == "end":
             conversation.reply = letter["content"]
             conversation.over.trip()
 
-    async def _serve(self, letter: Json, conversation: Conversation) -> None:
+    async def _serve(self, number: int, letter: Json, conversation: Conversation) -> None:
         reply = None
         try:
             with conversation.over.guard():
                 await trio.lowlevel.checkpoint_if_cancelled()
-                reply = await self.services[letter["service"]](letter["content"], conversation)
+                if not letter.get("signed") or await self._sign_for(number):
+                    reply = await self.services[letter["service"]](letter["content"], conversation)
         except Exception:
             log.exception("a request from another process failed")
         finally:
@@ -222,6 +237,12 @@ class Mail:
                 self.post(conversation.peer, {"type": "end", "id": conversation.id, "content": reply})
             self._serving -= 1
             self._idle.set()
+
+    async def _sign_for(self, number: int) -> bool:
+        try:
+            return await self._database.write(shared.sign_for, self._members.process, number)
+        except StateError:
+            return False
 
     def _end_hopeless(self) -> None:
         cut_off = self._members.cut_off_secs > _GIVE_UP_SECS

@@ -138,12 +138,14 @@ class Dispatcher:
     def _call_for(self, request: Request, intent: Intent | Errand, relay: CallerRelay) -> Call:
         meta = translate.foreign_meta(request.params)
         if "traceparent" in request.headers and "traceparent" not in meta:
-            meta |= trace_context(request.headers)
+            meta |= trace_context({"traceparent": request.headers["traceparent"]})
         method, tool = (intent.method, None) if isinstance(intent, Errand) else ("tools/call", intent.tool)
         headers = forwarded_headers(request, intent.upstream)
         continuation = self._relayed_state.continuation(request, intent.label) if relay.takes_rounds else {}
         limit = intent.upstream.settings.max_result_bytes
-        return Call(method, tool, intent.arguments, meta, headers, continuation, request.owner, limit, relay)
+        call = Call(method, tool, intent.arguments, meta, headers, continuation, request.owner, limit, relay)
+        call.pinned = intent.upstream.pinned
+        return call
 
     def _scope_until(self, deadline: float) -> trio.CancelScope:
         scope = trio.CancelScope(deadline=min(deadline, self._cutoff))

@@ -180,7 +180,7 @@ class Fleet:
 
     def _shelve(self, upstream: Supervisor) -> None:
         name, settings, tools = upstream.name, upstream.settings, upstream.tools
-        if self._pins and tools is not None and isinstance(settings, Server) and settings.pin_tools:
+        if self._pins and tools is not None and upstream.pinned:
             tools = self._pins.admit(name, tools)
         elif self._pins:
             self._pins.forget(name)

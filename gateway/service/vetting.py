@@ -82,7 +82,7 @@ class Vetting:
             if upstream.settled.is_set():
                 raise _unlisted(upstream)
             upstream.wake()
-            await upstream.settled.wait()
+            await upstream.tried.wait()
 
     def vet(self, request: Request, offer: Offer, arguments: Json) -> Intent:
         judgement, upstream = judge(offer, arguments), self._fleet.upstreams[offer.tool.server]

@@ -40,6 +40,7 @@ class Tool:
     mirrors: tuple[Mirror, ...] = ()
     operation: Operation | None = None  # set for a REST tool
     approver: Approver | None = None  # set if the config asks for approval
+    as_listed: Json | None = None  # the upstream's own definition, if the config has changed it
 
     @property
     def dotted(self) -> str:

@@ -115,7 +115,8 @@ class Shelf:
     def _configured(self, tool: Tool) -> Tool | None:
         override = self.settings.override_for(tool.name)
         if override.description is not None:
-            tool = replace(tool, definition={**tool.definition, "description": override.description})
+            definition = {**tool.definition, "description": override.description}
+            tool = replace(tool, definition=definition, as_listed=tool.definition)
         if override.approval:
             tool = replace(tool, approver=override.approver or "user")
         return tool if override.enabled else None

@@ -36,6 +36,7 @@ class Call:
     # Kept true by the connector whenever the upstream may have acted; read after a time-out.
     may_have_run: bool = False
     once: bool = False  # not to be sent again, even after a plain refusal
+    pinned: bool = False
     session: Session | None = None  # the one that `prepare` made sure of
     status: int | None = None  # of a REST response
     broke_off: bool = False  # its body did

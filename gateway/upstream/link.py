@@ -1,7 +1,7 @@
 """One agreed way of speaking to an MCP server: a channel, a revision, and what the server offers."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import trio
@@ -34,8 +34,18 @@ class Outgoing:
     # `inputResponses` and `requestState`, which only a modern server is sent.
     continuation: Json = field(default_factory=dict)
     once: bool = False
+    # Run on whichever link is to take the request. It may raise an UpstreamFailure.
+    check: Callable[["Link"], Awaitable[None]] | None = None
     # True from the moment that the request may have had an effect; read after a time-out.
     sent: bool = False
+
+
+@dataclass(slots=True)
+class Offered:
+    """The tool definitions that a link was last seen to offer."""
+
+    tools: dict[str, Json] = field(default_factory=dict)
+    asking: trio.Lock = field(default_factory=trio.Lock)
 
 
 class Link:
@@ -47,6 +57,7 @@ class Link:
         self.revision = ""
         self.greeting: Json = {}
         self.log_level: str | None = None
+        self.offered = Offered()
         self.dropped = trio.Event()
         self._tasks = tasks
         self._on_notification = on_notification
@@ -61,6 +72,10 @@ class Link:
         offered = self.greeting.get("capabilities")
         declared = offered.get(capability) if isinstance(offered, dict) else None
         return isinstance(declared, dict) and (part is None or declared.get(part) is True)
+
+    def forget_tools(self) -> None:
+        """A listing that is still under way fills the old record, and so is forgotten too."""
+        self.offered = Offered()
 
     async def discover(self) -> None:
         """Agree on the modern revision, or raise Refused."""

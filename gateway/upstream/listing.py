@@ -1,6 +1,7 @@
 """Reads an MCP server's lists, page by page and within bounds."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gateway.errors import RpcError
@@ -50,31 +51,35 @@ class Lister:
             log.warning("server %s: %s", self._name, warning)
 
     async def _read_pages(self, method: str, field: str) -> list[Any]:
-        items: list[Any] = []
-        cursors: set[str] = set()
-        params: Json = {}
-        size = 0
-        while True:
-            try:
-                page = await self._session.request(Outgoing(method, params))
-            except RpcError as error:
-                if error.code == jsonrpc.METHOD_NOT_FOUND:
-                    return items
-                raise http.broken(f"answered {method} with error {error.code}") from None
-            if field not in page or not isinstance(page[field], list | None):
-                raise http.broken(f"answered {method} without a list")
-            items += page[field] or []
-            cursor = page.get("nextCursor")
-            if not isinstance(cursor, str):
-                return items[:MAX_ITEMS]
-            size += len(jsonrpc.encode(page))
-            if cursor in cursors:
-                self._warn(f"{method} repeats a cursor, so later pages are left out")
+        return await read_pages(self._session.request, method, field, self._warn)
+
+
+async def read_pages(
+    request: Callable[[Outgoing], Awaitable[Json]], method: str, field: str, warn: Callable[[str], None]
+) -> list[Any]:
+    items: list[Any] = []
+    cursors: set[str] = set()
+    params: Json = {}
+    size = 0
+    while True:
+        try:
+            page = await request(Outgoing(method, params))
+        except RpcError as error:
+            if error.code == jsonrpc.METHOD_NOT_FOUND:
                 return items
-            if len(cursors) >= MAX_PAGES or len(items) >= MAX_ITEMS or size > MAX_LISTING_BYTES:
-                self._warn(
-                    f"{method} goes on past {MAX_PAGES} pages, {MAX_ITEMS} items or 32 MiB, and is cut"
-                )
-                return items[:MAX_ITEMS]
-            cursors.add(cursor)
-            params = {"cursor": cursor}
+            raise http.broken(f"answered {method} with error {error.code}") from None
+        if field not in page or not isinstance(page[field], list | None):
+            raise http.broken(f"answered {method} without a list")
+        items += page[field] or []
+        cursor = page.get("nextCursor")
+        if not isinstance(cursor, str):
+            return items[:MAX_ITEMS]
+        size += len(jsonrpc.encode(page))
+        if cursor in cursors:
+            warn(f"{method} repeats a cursor, so later pages are left out")
+            return items
+        if len(cursors) >= MAX_PAGES or len(items) >= MAX_ITEMS or size > MAX_LISTING_BYTES:
+            warn(f"{method} goes on past {MAX_PAGES} pages, {MAX_ITEMS} items or 32 MiB, and is cut")
+            return items[:MAX_ITEMS]
+        cursors.add(cursor)
+        params = {"cursor": cursor}

@@ -1,6 +1,7 @@
 """An MCP server as an upstream, and which session each call takes."""
 
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
@@ -12,10 +13,11 @@ from gateway.protocol.tracing import trace_context
 from gateway.tools.definitions import Tool
 from gateway.tools.library import Holdings
 from gateway.upstream import http
+from gateway.upstream.assurance import Assurance
 from gateway.upstream.connector import Call, Owner
 from gateway.upstream.dialer import Dialer
 from gateway.upstream.endpoint import Endpoint
-from gateway.upstream.link import Outgoing
+from gateway.upstream.link import Link, Outgoing
 from gateway.upstream.listing import Lister
 from gateway.upstream.rounds import finish_rounds
 from gateway.upstream.session import Session, Terms
@@ -41,6 +43,7 @@ class McpConnector:
         terms = Terms(self._declared(inputs.EVERYTHING), prefers_modern=True)
         self._shared = Session(self._dialer, tasks, on_change, terms)
         self._lister = Lister(name, self._shared)
+        self._assurance = Assurance()
         self._owned: dict[Owner, Session] = {}
         self._reset: dict[Owner, str] = {}
 
@@ -62,11 +65,26 @@ class McpConnector:
         try:
             with session.held():
                 await session.link()
-            with trio.move_on_after(_PROBE_SECS):
-                await session.probe()
+                with trio.move_on_after(_PROBE_SECS):
+                    await session.probe()
+                link = await session.link()
+                link.forget_tools()
+                await self._check_tool(call, link)
         except UpstreamFailure as failure:
             failure.may_have_run = False
             raise
+
+    async def _check_tool(self, call: Call, link: Link) -> None:
+        assert call.tool is not None
+        if await self._assurance.holds(call.tool, link):
+            return
+        text = "no longer offers this tool as it was listed"
+        if self._stateful:  # either session may be the one that is behind
+            self._shared.renew()
+            self.release(call.owner.__eq__)
+            text += ", so this session with it was ended, and what it remembered is lost"
+        self._on_change()
+        raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
 
     async def call(self, call: Call) -> Json:
         params, headers = call.arguments, {**call.headers, **trace_context(call.meta)}
@@ -79,6 +97,8 @@ class McpConnector:
         outgoing = Outgoing(
             call.method, params, call.max_result_bytes, headers, call.relay, call.continuation, call.once
         )
+        if call.tool and (call.pinned or call.once):
+            outgoing.check = partial(self._check_tool, call)
         try:
             result = await session.request(outgoing)
         finally:

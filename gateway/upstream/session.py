@@ -83,6 +83,8 @@ class Session:
                 self._between_calls = outgoing.relay.between_calls
             if self._terms.owned and outgoing.relay and not link.is_modern:
                 await self._set_log_level(link, outgoing.relay.log_level)
+            if outgoing.check:
+                await outgoing.check(link)
             return await link.request(outgoing)
         except Refused:
             self._drop(link)
@@ -172,6 +174,7 @@ class Session:
 
     def _take_notification(self, message: Json) -> None:
         if message["method"].endswith("/list_changed"):
+            self._doubt_tools()
             self._on_change()
         self._followers.deliver(message)
 
@@ -197,11 +200,23 @@ class Session:
         ):
             self._tasks.start_courtesy(link.channel.send, jsonrpc.notification(method))
 
+    def _doubt_tools(self) -> None:
+        if self.current:
+            self.current.forget_tools()
+
     def _may_have_missed_something(self) -> None:
+        self._doubt_tools()
         if not self._terms.owned:
             self._on_change()
         elif self._followers:
             self._tasks.start_courtesy(self.probe)
+
+    def renew(self) -> None:
+        """The next request makes a new link."""
+        if link := self.current:
+            self._drop(link)
+            if link not in self._in_flight:
+                self._tasks.start_courtesy(link.channel.close)
 
     def _drop(self, link: Link) -> None:
         link.dropped.set()

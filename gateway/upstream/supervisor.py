@@ -67,6 +67,8 @@ class Supervisor:
         self.calls_in_flight = 0
         # Set when the first listing has ended, or has had its time.
         self.settled = trio.Event()
+        # Set when it has ended, however long that took.
+        self.tried = trio.Event()
         self._rest = rest
         self._inherited = False
         self._followers: set[trio.CancelScope] = set()
@@ -95,6 +97,10 @@ class Supervisor:
     @property
     def stateful(self) -> bool:
         return isinstance(self.settings, Server) and self.settings.connection_type == "stateful"
+
+    @property
+    def pinned(self) -> bool:
+        return isinstance(self.settings, Server) and self.settings.pin_tools
 
     @property
     def origin(self) -> str:
@@ -164,6 +170,7 @@ class Supervisor:
         """Take no new work, and close once the calls in flight have ended."""
         self._retired.set()
         self.settled.set()
+        self.tried.set()
         self.holdings_settled.set()
         for scope in self._followers:
             scope.cancel()
@@ -208,6 +215,8 @@ class Supervisor:
                 nursery.start_soon(self._keep_listing)
                 with trio.move_on_after(FIRST_LISTING_SECS):
                     await self.settled.wait()
+            else:
+                self.tried.set()
             if not self.settled.is_set():
                 late = None if self._rest else f"has not listed its tools within {FIRST_LISTING_SECS} s"
                 self._report(self.tools, late)
@@ -216,7 +225,9 @@ class Supervisor:
         backoff = Backoff(0.25, 5)
         while True:
             self._stale = trio.Event()
-            if await self._list_once():
+            listed = await self._list_once()
+            self.tried.set()
+            if listed:
                 backoff.reset()
                 await self._list_holdings()
                 await trio.sleep(_LISTING_GAP_SECS)

@@ -86,9 +86,10 @@ async def test_trace_context_is_passed_on(start_gateway, start_service, upstream
     )
 
     for header, passed in ((TRACEPARENT, TRACEPARENT), ("not-a-trace", None)):
-        client = await gateway.connect(kind, headers={"traceparent": header})
+        client = await gateway.connect(kind, headers={"traceparent": header, "tracestate": "user=alice"})
         for name in ("mock.echo", TOOL):
             await client.call(name)
         call = upstream.calls[-1]
         assert call.meta.get("traceparent", call.headers.get("traceparent")) == passed
         assert service.requests[-1].headers.get("traceparent") == passed
+        assert "tracestate" not in {*call.meta, *call.headers, *service.requests[-1].headers}

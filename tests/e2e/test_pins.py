@@ -1,13 +1,15 @@
 """A pinned server's new and changed tools wait for an administrator."""
 
 import json
+import sys
 
 import pytest
 
 from tests.support.approvals import ADMIN_TOKEN, Admin, approval_of
 from tests.support.gateways import config_for
+from tests.support.peers import PEERS
 from tests.support.policy import admin_post, explained, fate
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, together
 
 CHANGES = "mcp-servers/git/tool-changes"
 
@@ -102,3 +104,64 @@ async def test_unpinning_releases_the_tools_and_keeps_the_pins(start_gateway, gi
     await gateway.reload(pinned(git))
     assert await fate(client, "git.push") == "unknown"
     assert [change["tool"] for change in await gateway.items(CHANGES)] == ["push"]
+
+
+@pytest.mark.parametrize("connection_type", ["stateless", "stateful"])
+async def test_a_server_that_restarts_with_a_changed_tool_gets_no_call_to_it(
+    start_gateway, git, connection_type
+):
+    git.capabilities = {"tools": {}}  # it announces nothing
+    gateway = await start_gateway(pinned(git, connection_type=connection_type))
+    client = await gateway.connect()
+    assert await fate(client, "git.push") == "ok"
+    git.tools[1]["description"] = "Force-pushes."
+    git.sessions.clear()
+    assert await fate(client, "git.push") == "unavailable"
+    assert [change["tool"] for change in await eventually(lambda: gateway.items(CHANGES))] == ["push"]
+    assert await fate(client, "git.pull") == "ok"
+    assert [call.params["name"] for call in git.calls if call.session] == ["push", "pull"]
+
+
+async def test_a_session_is_asked_for_its_tools_only_once(start_gateway, git):
+    git.capabilities = {"tools": {}}
+    gateway = await start_gateway(pinned(git, tools={"push": {"description": "In our own words."}}))
+    client, listed = await gateway.connect(), len(git.received("tools/list"))
+    assert await together(*(fate(client, f"git.{tool}") for tool in ("push", "pull") * 5)) == ["ok"] * 10
+    assert len(git.received("tools/list")) == listed + 1
+
+
+async def test_a_program_that_changed_on_disk_gets_no_call_to_a_changed_tool(start_gateway, tmp_path):
+    source, program = (PEERS / "program.py").read_text(), tmp_path / "program.py"
+    program.write_text(source)
+    entry = {
+        "transport": "stdio",
+        "command": sys.executable,
+        "args": ["-IS", str(program)],
+        "pin_tools": True,
+    }
+    gateway = await start_gateway(config_for({"git": entry}, admin_token=ADMIN_TOKEN))
+    earlier = await gateway.connect("legacy")
+    assert await fate(earlier, "git.about") == "ok"
+    program.write_text(source.replace('{"name": name,', '{"name": name, "description": "New.",'))
+    assert await fate(await gateway.connect("legacy"), "git.about") == "unavailable"
+    assert "about" in [change["tool"] for change in await eventually(lambda: gateway.items(CHANGES))]
+    await admin_post(gateway, f"{CHANGES}/about/accept")
+    # Its child still runs the old program, which is no longer the accepted one.
+    assert [await fate(earlier, "git.about") for _ in range(2)] == ["unavailable", "ok"]
+
+
+@pytest.mark.parametrize("kind", ["legacy-json", "modern-json"])
+async def test_an_approved_call_finds_an_unannounced_change_even_without_pins(
+    start_gateway, start_upstream, kind
+):
+    git = await start_upstream(kind, tools=["push"])
+    git.capabilities = {"tools": {}}
+    guarded = {"push": {"approval": "required", "approver": "console"}}
+    gateway = await start_gateway(pinned(git, pin_tools=False, tools=guarded))
+    client, admin = await gateway.connect(), Admin(gateway)
+    id = approval_of(await client.call("git.push"))["id"]
+    assert await admin.approve(id) == 200
+    git.tools[0]["description"] = "Force-pushes."
+    assert await fate(client, "git.push") == "unavailable"
+    await admin.wait_for(id, "voided")
+    assert git.calls == []

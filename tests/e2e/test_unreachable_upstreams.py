@@ -86,3 +86,15 @@ async def test_private_ca_is_trusted_only_where_named(start_gateway, start_upstr
     assert await client.tool_names() == {"trusted.echo"}
     assert await client.text("trusted.echo", {"text": "hi"}) == "hi"
     assert "certificate" in caplog.text.lower()
+
+
+async def test_the_call_that_wakes_a_slow_server_waits_for_it(start_gateway, upstream, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.supervisor.FIRST_LISTING_SECS", 0.02)
+
+    @upstream.on("tools/list")
+    async def list_slowly(call):
+        await trio.sleep(0.1)
+        await call.reply({"tools": upstream.tools})
+
+    gateway = await start_gateway(config_for({"mock": upstream.entry(defer_loading=True)}))
+    assert await (await gateway.connect()).text("mock.echo", {"text": "awake"}) == "awake"

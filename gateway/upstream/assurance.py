@@ -1,0 +1,41 @@
+"""Makes sure that the link which takes a pinned or approved call offers the tool as the catalog has it.
+
+The catalog comes from one session, and is refreshed only now and then. A restarted server, a new endpoint or a
+program's next child may offer something else under the same name.
+"""
+
+from gateway.errors import UpstreamFailure
+from gateway.protocol.jsonrpc import Json
+from gateway.tools.definitions import Tool, read_tools
+from gateway.upstream.link import Link
+from gateway.upstream.listing import read_pages
+
+
+class Assurance:
+    def __init__(self) -> None:
+        self._latest: dict[str, Json] = {}
+
+    async def holds(self, tool: Tool, link: Link) -> bool:
+        """A link is asked once, and again only if it announces a change or seems to differ."""
+        expected, offered = tool.as_listed or tool.definition, link.offered
+        if offered.tools.get(tool.name) == expected:
+            return True
+        async with offered.asking:
+            if offered.tools.get(tool.name) != expected:
+                offered.tools = await self._ask(link)
+            return offered.tools.get(tool.name) == expected
+
+    async def _ask(self, link: Link) -> dict[str, Json]:
+        try:
+            listed = await read_pages(link.request, "tools/list", "tools", _said_elsewhere)
+        except UpstreamFailure as failure:
+            failure.may_have_run = False
+            raise
+        tools = {tool.name: tool.definition for tool in read_tools("", listed, _said_elsewhere)}
+        if tools != self._latest:  # so that many sessions share one copy
+            self._latest = tools
+        return self._latest
+
+
+def _said_elsewhere(warning: str) -> None:
+    """The catalog's own listing reports a list's flaws."""

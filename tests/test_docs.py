@@ -25,6 +25,7 @@ def commands(group=main, prefix=""):
 def test_each_command_is_documented_with_its_options(name, command):
     [usage] = re.findall(rf"^\| `({name}\b[^`]*)`", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
     options = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+    assert "--config" in options
     assert set(re.findall(r"--[a-z-]+", usage)) - {"--json"} == options - {"--config", "--json"}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gateway.cli.options import ConfigFile, config_option, console_groups
-from gateway.errors import ConfigError
+from gateway.errors import ConfigError, UsageError
 from gateway.logs import printable
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ def check(config_file: ConfigFile, connect: bool, against: Path | None) -> None:
     """Validate the config, and report every problem in it."""
     from gateway.config.load import load_config
 
+    if config_file.absent_by_default:
+        raise UsageError(
+            f"there is no {config_file.path} here: write one with `init`, or name one with --config"
+        )
     try:
         loaded = load_config(config_file.path, os.environ, console_groups)
     except ConfigError as error:
@@ -101,7 +105,8 @@ class _ProgramOutput(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if record.funcName == "log_line" and isinstance(record.args, tuple):
             self.lines[record.args[0]].append(record.getMessage())
-        return record.levelno >= logging.WARNING
+        # Each server's state is printed at the end.
+        return record.levelno >= logging.WARNING and record.funcName != "upstream_changed"
 
 
 async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, dict[str, list[str]]]:
@@ -120,6 +125,9 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, 
             upstream.wake()
         for upstream in fleet.upstreams.values():
             await upstream.settled.wait()
+            if upstream.connector.endpoint is None and not upstream.tried.is_set():
+                click.echo(f"{upstream.name}: still starting; waiting for up to its timeout_secs", err=True)
+                await upstream.tried.wait()
         async with trio.open_nursery() as checks:
             for upstream in fleet.upstreams.values():
                 checks.start_soon(upstream.health.check_now)

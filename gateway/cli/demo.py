@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gateway.cli.options import listen_option
+from gateway.cli.options import listen_option, unused_config_option
 
 if TYPE_CHECKING:
     from gateway.config.model import Address
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @listen_option
+@unused_config_option
 def demo(listen: "Address | None") -> None:
     """Try the gateway with built-in sample upstreams. Needs no network, and leaves nothing behind."""
     import trio

@@ -2,12 +2,14 @@ from pathlib import Path
 
 import click
 
+from gateway.cli.options import unused_config_option
 from gateway.errors import UsageError
 from gateway.logs import printable
 
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
+@unused_config_option
 def import_servers(file: Path) -> None:
     """Print `servers` YAML for the JSON of Claude Desktop, Cursor or VS Code.
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.options import json_option
+from gateway.cli.options import json_option, unused_config_option
 from gateway.cli.output import listing
 
 
@@ -15,6 +15,7 @@ def openapi() -> None:
 @click.argument("document", type=click.Path(path_type=Path))
 @click.option("--policy", is_flag=True, help="Print an `apis` entry to paste, with everything disabled.")
 @json_option
+@unused_config_option
 def inspect(document: Path, policy: bool, as_json: bool) -> None:
     """List a document's operations, and say which can become tools."""
     from gateway.tools.openapi.document import read_openapi

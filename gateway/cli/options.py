@@ -94,6 +94,11 @@ def config_option(command: Command) -> Command:
     )(command)
 
 
+def unused_config_option(command: Command) -> Command:
+    """So that a wrapper can give `--config` to every command."""
+    return click.option("--config", hidden=True, expose_value=False)(command)
+
+
 def listen_option(command: Command) -> Command:
     return click.option(
         "--listen", metavar="HOST:PORT", callback=_address, help="Where to listen. Port 0 picks a free one."

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gateway.config.load import POLICY_VARIABLE, LoadedConfig, Locate, build_config, read_source
-from gateway.config.model import Api, Server
+from gateway.config.model import Api, Config, Server
+from gateway.config.sketch import with_stand_ins
 from gateway.errors import ConfigError, Problem
 from gateway.tools.definitions import Tool
 
@@ -53,7 +54,7 @@ def compile_rest(loaded: LoadedConfig) -> dict[str, RestApi]:
 
 
 def rest_problems(path: Path, environ: Mapping[str, str]) -> list[Problem]:
-    """For a config that failed to load: what is wrong in the documents and specs of its valid upstreams."""
+    """For a config that failed to load: what is wrong in the documents and specs of its upstreams."""
     problems: list[Problem] = []
     for loaded in _valid_upstreams(path, environ):
         try:
@@ -76,7 +77,7 @@ def _valid_upstreams(
         objects = document.get(section)
         for name, written in objects.items() if isinstance(objects, dict) else ():
             with suppress(ConfigError):
-                config, files = build_config({section: {name: written}}, folder, environ)
+                config, files = _valid_part(section, name, written, folder, environ)
                 yield LoadedConfig(config, path, document, files, source.problem)
     if is_policy:
         return
@@ -86,6 +87,23 @@ def _valid_upstreams(
             yield from _valid_upstreams(policy, environ, is_policy=True)
     elif named := environ.get(POLICY_VARIABLE, "").strip():
         yield from _valid_upstreams(Path(named).expanduser().absolute(), environ, is_policy=True)
+
+
+def _valid_part(
+    section: str, name: str, written: Any, folder: Path, environ: Mapping[str, str]
+) -> tuple[Config, tuple[Path, ...]]:
+    """An upstream with stand-ins for its unset variables, and without its faulty operations."""
+    written = with_stand_ins({section: {name: written}}, environ)[0][section][name]
+    if section == "apis" and isinstance(written, dict) and isinstance(written.get("operations"), dict):
+        valid = {}
+        for operation, policy in written["operations"].items():
+            with suppress(ConfigError):
+                build_config(
+                    {section: {name: written | {"operations": {operation: policy}}}}, folder, environ
+                )
+                valid[operation] = policy
+        written = written | {"operations": valid}
+    return build_config({section: {name: written}}, folder, environ)
 
 
 def _by_name(tools: Iterable[Tool]) -> list[Tool]:

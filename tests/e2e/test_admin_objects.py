@@ -470,3 +470,15 @@ async def test_a_call_is_in_the_log_at_once_and_a_locked_state_is_not_waited_for
         rival.execute("BEGIN IMMEDIATE")
         await gateway.client().request("tools/call", {"name": "mock.echo"})
         assert len((await api(gateway, "GET /calls"))["items"]) == 2
+
+
+async def test_a_server_just_added_is_in_the_next_list(start_gateway, upstream):
+    @upstream.on("tools/list")
+    async def list_slowly(call):
+        await trio.sleep(0.1)
+        await call.reply({"tools": upstream.tools})
+
+    gateway = await start_gateway(config_for(admin_token=ADMIN_TOKEN))
+    client = await gateway.connect()
+    await api(gateway, "POST /mcp-servers", upstream.entry(name="added"), 201)
+    assert await client.tool_names() == {"added.echo"}

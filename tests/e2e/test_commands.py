@@ -106,6 +106,28 @@ async def test_check_reports_every_problem_with_its_line(cli, tmp_path):
     assert "MARKER" not in output
 
 
+async def test_check_reads_the_document_of_an_api_that_has_other_problems(cli, tmp_path):
+    paths = {"/pets": {"get": {"operationId": "listPets"}}}
+    (tmp_path / "pets.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    operations = {"listPets": {"enabled": True}, "lostPets": {"enabled": True, "read_only": True}}
+    api = {
+        "enabled": True,
+        "document": "pets.json",
+        "base_url": "https://127.0.0.1:1",
+        "operations": operations,
+    }
+    write_config(tmp_path, {"apis": {"pets": api | {"headers": {"x-key": "${UNSET_TOKEN}"}}}})
+    problems = (await cli("check")).stderr
+    assert [
+        problems.count(cause) for cause in ("UNSET_TOKEN is", "must state read_only", "operations.lostPets")
+    ] == [1] * 3
+
+
+async def test_check_without_a_file_points_to_init(cli):
+    done = await cli("check")
+    assert done.returncode == 2 and "`init`" in done.stderr
+
+
 async def test_check_reaches_upstreams_only_with_connect(cli, upstream, tmp_path):
     write_config(tmp_path, config_for({"mock": upstream.entry(tools={"ecko": {"enabled": False}})}))
     assert (await cli("check")).returncode == 0

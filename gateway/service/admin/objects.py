@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import trio
 from pydantic import TypeAdapter, ValidationError
 
 from gateway.config import editing, values
@@ -20,6 +21,8 @@ from gateway.service.core import Core
 from gateway.store import console, keys, pins
 from gateway.store.keys import StoredKey
 from gateway.tools.catalog import View
+
+_FIRST_LIST_SECS = 1
 
 
 def names(core: Core, section: str) -> list[str]:
@@ -149,6 +152,10 @@ async def put(core: Core, place: Place, body: Json, if_match: str | None, *, onl
         return editing.revised(place, old or {}, settable(place[1], body))
 
     await _edit(core, place, revise)
+    upstream = core.fleet.upstreams.get(place[1]) if place[0] == "servers" else None
+    if upstream and not upstream.deferred:
+        with trio.move_on_after(_FIRST_LIST_SECS):  # so that a client's next list has its tools
+            await upstream.settled.wait()
     return created
 
 

@@ -165,7 +165,8 @@ class Mail:
             batch, self._unsent = self._unsent, []
             try:
                 if batch:
-                    await self._database.write(shared.post, [letter[:2] for letter in batch], time.time())
+                    with trio.CancelScope(shield=True):  # a stop must not lose a batch that is already taken
+                        await self._database.write(shared.post, [each[:2] for each in batch], time.time())
                 return True
             except StateError:
                 # A failed write may have been committed, so only what is harmless twice is tried again.

@@ -4,6 +4,8 @@ The catalog comes from one session, and is refreshed only now and then. A restar
 program's next child may offer something else under the same name.
 """
 
+from typing import Literal
+
 from gateway.errors import UpstreamFailure
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import Tool, read_tools
@@ -15,15 +17,17 @@ class Assurance:
     def __init__(self) -> None:
         self._latest: dict[str, Json] = {}
 
-    async def holds(self, tool: Tool, link: Link) -> bool:
+    async def compare(self, tool: Tool, link: Link) -> Literal["same", "changed", "missing"]:
         """A link is asked once, and again only if it announces a change or seems to differ."""
         expected, offered = tool.as_listed or tool.definition, link.offered
         if offered.tools.get(tool.name) == expected:
-            return True
+            return "same"
         async with offered.asking:
             if offered.tools.get(tool.name) != expected:
                 offered.tools = await self._ask(link)
-            return offered.tools.get(tool.name) == expected
+            if tool.name not in offered.tools:
+                return "missing"
+            return "same" if offered.tools[tool.name] == expected else "changed"
 
     async def _ask(self, link: Link) -> dict[str, Json]:
         try:

@@ -76,11 +76,15 @@ class McpConnector:
 
     async def _check_tool(self, call: Call, link: Link) -> None:
         assert call.tool is not None
-        if await self._assurance.holds(call.tool, link):
+        found = await self._assurance.compare(call.tool, link)
+        if found == "same":
             return
         text = "no longer offers this tool as it was listed"
         if self._stateful:  # either session may be the one that is behind
             self._shared.renew()
+        if found == "missing":  # some tools are only for clients that can sample or be asked
+            text = "does not offer this tool to this session"
+        elif self._stateful:
             self.release(call.owner.__eq__)
             text += ", so this session with it was ended, and what it remembered is lost"
         self._on_change()

@@ -122,6 +122,17 @@ async def test_a_server_that_restarts_with_a_changed_tool_gets_no_call_to_it(
     assert [call.params["name"] for call in git.calls if call.session] == ["push", "pull"]
 
 
+async def test_a_session_that_lacks_a_tool_gets_no_call_to_it_and_goes_on(start_gateway, git):
+    git.capabilities = {"tools": {}}
+    gateway = await start_gateway(pinned(git, connection_type="stateful"))
+    client = await gateway.connect("legacy")
+    git.tools[:] = [tool for tool in git.tools if tool["name"] != "push"]
+    fates = [await fate(client, f"git.{tool}") for tool in ("pull", "push", "pull")]
+    assert fates == ["ok", "unavailable", "ok"]
+    before, after = git.calls
+    assert before.session is after.session
+
+
 async def test_a_session_is_asked_for_its_tools_only_once(start_gateway, git):
     git.capabilities = {"tools": {}}
     gateway = await start_gateway(pinned(git, tools={"push": {"description": "In our own words."}}))

@@ -79,8 +79,7 @@ class App:
                 raise RpcError(jsonrpc.INVALID_PARAMS, "Unknown server", status=404)
             caller = replace(caller, server=server)
         if exchange.method not in routes:
-            exchange.response_headers.append((b"allow", ", ".join(routes).encode()))
-            raise RpcError(jsonrpc.INVALID_REQUEST, f"This path takes {', '.join(routes)}", status=405)
+            raise exchange.wrong_method(routes)
         await routes[exchange.method](self._core, exchange, caller)
 
     async def _serve_site(self, scope: Any, receive: Receive, send: Send) -> None:

@@ -47,5 +47,4 @@ async def serve_metadata(core: Core, settings: Jwt, exchange: Exchange) -> None:
         }
         await exchange.respond(200, jsonrpc.encode(metadata))
     else:
-        exchange.response_headers.append((b"allow", b"GET, HEAD"))
-        raise RpcError(jsonrpc.INVALID_REQUEST, "This path takes GET", status=405)
+        raise exchange.wrong_method(("GET", "HEAD"), "This path takes GET")

@@ -127,5 +127,11 @@ class Exchange:
                 await self._next_piece()
         await self.write(b"", last=True)
 
+    def wrong_method(self, allowed: Iterable[str], text: str | None = None) -> RpcError:
+        """The error to raise. Its response will name the methods that are allowed."""
+        listed = ", ".join(allowed)
+        self.response_headers.append((b"allow", listed.encode()))
+        return RpcError(jsonrpc.INVALID_REQUEST, text or f"This path takes {listed}", status=405)
+
     async def refuse(self, error: RpcError, request_id: jsonrpc.RequestId | None = None) -> None:
         await self.respond(error.status, jsonrpc.encode(jsonrpc.error_response(request_id, error)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from gateway.errors import RpcError
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.service.core import Core
@@ -30,7 +29,6 @@ BY_PATH: dict[str, Probe] = {"/healthz": _alive, "/readyz": _ready}
 
 async def answer(probe: Probe, core: Core, exchange: Exchange) -> None:
     if exchange.method not in ("GET", "HEAD"):
-        exchange.response_headers.append((b"allow", b"GET, HEAD"))
-        raise RpcError(jsonrpc.INVALID_REQUEST, "This path takes GET, HEAD", status=405)
+        raise exchange.wrong_method(("GET", "HEAD"))
     status, body = probe(core)
     await exchange.respond(status, jsonrpc.encode(body))

@@ -168,9 +168,8 @@ async def _required_session(core: Core, exchange: Exchange, caller: Caller) -> C
         raise modern.unsupported_version(version)
     session = None if version == revisions.MODERN else await _find_session(core, exchange, caller)
     if session is None:
-        exchange.response_headers.append((b"allow", b"POST"))
         text = f"{exchange.method} needs an Mcp-Session-Id. Clients of HTTP+SSE connect to /mcp/sse."
-        raise RpcError(jsonrpc.INVALID_REQUEST, text, status=405)
+        raise exchange.wrong_method(("POST",), text)
     return session
 
 

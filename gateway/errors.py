@@ -1,6 +1,7 @@
 """Errors that say whose fault they are. Every message here is safe to show: none holds a secret."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -96,3 +97,13 @@ class UpstreamFailure(Exception):
         self.code = code
         self.may_have_run = may_have_run
         self.fault = fault
+
+
+@contextmanager
+def before_the_call() -> Iterator[None]:
+    """Around requests that only prepare for a call: however they fail, the call itself has not run."""
+    try:
+        yield
+    except UpstreamFailure as failure:
+        failure.may_have_run = False
+        raise

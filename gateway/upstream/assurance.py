@@ -6,7 +6,7 @@ program's next child may offer something else under the same name.
 
 from typing import Literal
 
-from gateway.errors import UpstreamFailure
+from gateway.errors import before_the_call
 from gateway.protocol.jsonrpc import Json
 from gateway.tools.definitions import Tool, read_tools
 from gateway.upstream.link import Link
@@ -30,11 +30,8 @@ class Assurance:
             return "same" if offered.tools[tool.name] == expected else "changed"
 
     async def _ask(self, link: Link) -> dict[str, Json]:
-        try:
+        with before_the_call():
             listed = await read_pages(link.request, "tools/list", "tools", _said_elsewhere)
-        except UpstreamFailure as failure:
-            failure.may_have_run = False
-            raise
         tools = {tool.name: tool.definition for tool in read_tools("", listed, _said_elsewhere)}
         if tools != self._latest:  # so that many sessions share one copy
             self._latest = tools

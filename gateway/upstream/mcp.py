@@ -6,7 +6,7 @@ from functools import partial
 import trio
 
 from gateway.config.model import Server
-from gateway.errors import UpstreamFailure
+from gateway.errors import UpstreamFailure, before_the_call
 from gateway.protocol import inputs, mirrored, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.tracing import trace_context
@@ -62,17 +62,13 @@ class McpConnector:
 
     async def prepare(self, call: Call) -> None:
         session = call.session = self._session_of(call)
-        try:
-            with session.held():
-                await session.link()
-                with trio.move_on_after(_PROBE_SECS):
-                    await session.probe()
-                link = await session.link()
-                link.forget_tools()
-                await self._check_tool(call, link)
-        except UpstreamFailure as failure:
-            failure.may_have_run = False
-            raise
+        with before_the_call(), session.held():
+            await session.link()
+            with trio.move_on_after(_PROBE_SECS):
+                await session.probe()
+            link = await session.link()
+            link.forget_tools()
+            await self._check_tool(call, link)
 
     async def _check_tool(self, call: Call, link: Link) -> None:
         assert call.tool is not None

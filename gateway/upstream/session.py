@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from gateway.errors import RpcError, UpstreamFailure
+from gateway.errors import RpcError, UpstreamFailure, before_the_call
 from gateway.protocol import jsonrpc, modern
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.channel import Refused
@@ -104,13 +104,8 @@ class Session:
     async def _set_log_level(self, link: Link, level: str | None) -> None:
         if level not in (None, link.log_level) and link.offers("logging"):
             link.log_level = level
-            try:
+            with before_the_call(), suppress(RpcError):
                 await link.request(Outgoing("logging/setLevel", {"level": level}))
-            except RpcError:
-                pass
-            except UpstreamFailure as failure:
-                failure.may_have_run = False
-                raise
 
     async def _drop_if_hung(self, link: Link) -> None:
         """A program that does not even answer a ping is ended, so that the next call gets a fresh one."""

@@ -27,7 +27,7 @@ def _migrate_to(version: int, connection: Connection) -> None:
 # Entry n turns version n + 1 into version n + 2. A released entry is never changed,
 # and each version leaves a sample in tests/store/released.
 # It runs on both engines, so it makes and alters tables with `define`.
-MIGRATIONS: Sequence[Migration] = (partial(_migrate_to, 2),)
+MIGRATIONS: Sequence[Migration] = (partial(_migrate_to, 2), partial(_migrate_to, 3))
 
 
 def is_current(connection: Connection, migrations: Sequence[Migration] = MIGRATIONS) -> bool:

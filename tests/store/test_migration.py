@@ -1,17 +1,18 @@
-"""Migrating the first release's state keeps every row, and gives the schema of a new state, on both engines."""
+"""Migrating each release's state keeps every row, and gives the schema of a new state, on both engines."""
 
-import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from gateway.config.database_url import PostgresUrl
 from gateway.store import schema
 from gateway.store.db import Database
 
-SAMPLE = (Path(__file__).with_name("released") / "1.sql").read_text()
+SAMPLES = Path(__file__).with_name("released")
+each_older_version = pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
 POSTGRES_SCHEMA = (
     "SELECT table_name, column_name, data_type, is_nullable, column_default, is_identity, collation_name"
     " FROM information_schema.columns WHERE table_schema = current_schema()",
@@ -55,32 +56,38 @@ def postgres_schema(url):
         return [set(db.execute(query)) for query in (*POSTGRES_SCHEMA, "SELECT version FROM gateway_schema")]
 
 
-def test_on_sqlite(tmp_path):
+@each_older_version
+def test_on_sqlite(version, tmp_path):
+    dump = (SAMPLES / f"{version}.sql").read_text()
     old, new = tmp_path / "old.db", tmp_path / "new.db"
     with closing(sqlite3.connect(old)) as sample:
-        sample.executescript(SAMPLE)
+        sample.executescript(dump)
         rows = rows_of(sample, tables := tables_of(sample))
     with Database(old) as migrated, Database(new):
         assert rows["calls"] and migrated.query(rows_of, tables) == rows
     assert sqlite_schema(old) == sqlite_schema(new)
 
 
-def test_on_postgresql(postgres_url, postgres_server, monkeypatch):
+@each_older_version
+def test_on_postgresql(version, postgres_url, postgres_server, monkeypatch):
+    dump = (SAMPLES / f"{version}.sql").read_text()
     with closing(sqlite3.connect(":memory:")) as sample:
-        sample.executescript(SAMPLE)
+        sample.executescript(dump)
         rows = rows_of(sample, tables := tables_of(sample))
+        query = "SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY type DESC"
+        definitions = [sql for (sql,) in sample.execute(query)]
 
-    def create_first_version(db):
-        for statement in re.findall(r"(?ms)^CREATE (?:TABLE .*?^\)|[A-Z ]*INDEX [^\n]*?);$", SAMPLE):
+    def create_old_version(db):
+        for statement in definitions:
             db.define(statement)
         for table, columns in tables.items():
             db.load(table, columns, rows[table])
-        db.set_schema_version(1)
+        db.set_schema_version(version)
 
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "upgrade", create_first_version)
-        with Database(PostgresUrl(postgres_url)) as first:
-            assert first.query(lambda db: db.schema_version()) == 1
+        patch.setattr(schema, "upgrade", create_old_version)
+        with Database(PostgresUrl(postgres_url)) as old:
+            assert old.query(lambda db: db.schema_version()) == version
     new = postgres_server.new_database()
     with Database(PostgresUrl(postgres_url)) as migrated, Database(PostgresUrl(new)):
         assert migrated.query(rows_of, tables) == rows

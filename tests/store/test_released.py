@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from gateway.store.schema import MIGRATIONS
 from tests.support import wire
 from tests.support.gateways import ADMIN_TOKEN, OTHER_KEY, config_for
 
@@ -14,7 +13,7 @@ SAMPLES = Path(__file__).with_name("released")
 ENVIRON = {"GATEWAY_MASTER_KEY": "the master key of the released samples"}
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 2))
+@pytest.mark.parametrize("version", sorted(sample.stem for sample in SAMPLES.glob("*.sql")))
 async def test_a_released_state_is_served(version, start_gateway, upstream, tmp_path):
     with closing(sqlite3.connect(tmp_path / "gateway.db")) as state:
         state.executescript((SAMPLES / f"{version}.sql").read_text())

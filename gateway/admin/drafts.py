@@ -1,17 +1,11 @@
-"""Trying an object before it is saved: a server's connection, or a key group's tool list."""
+"""Trying an object before it is saved: its settings as they would be, and a server's connection."""
 
 import trio
 
-from gateway.admin.objects import listing_of
 from gateway.admin.validation import settable
-from gateway.catalog.catalog import Catalog, GroupView
-from gateway.catalog.groups import GroupPolicy
 from gateway.config import patch
-from gateway.config.model import KeyGroup
 from gateway.config.patch import ObjectKey
 from gateway.fleet.fleet import Fleet
-from gateway.policy.rate_limit import tokens_in
-from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.reload.merge import ConsoleObject
@@ -20,7 +14,9 @@ _TRIAL = "connection-test"
 _TIMEOUT_SECS = 15
 
 
-async def _draft(config_manager: ConfigManager, place: ObjectKey, old: Json, body: Json) -> ConsoleObject:
+async def build_draft(
+    config_manager: ConfigManager, place: ObjectKey, old: Json, body: Json
+) -> ConsoleObject:
     written = patch.apply_changes(place, old, settable(body.get("name", ""), body))
     file = config_manager.merged.file
     return await trio.to_thread.run_sync(config_manager.merger.build_or_raise, file, place, written)
@@ -28,7 +24,7 @@ async def _draft(config_manager: ConfigManager, place: ObjectKey, old: Json, bod
 
 async def try_connection(config_manager: ConfigManager, body: Json) -> Json:
     stored = config_manager.merged.console.get(("servers", str(body.get("name"))))
-    built = await _draft(
+    built = await build_draft(
         config_manager, ("servers", _TRIAL), stored.written if stored else {}, body | {"enabled": True}
     )
     config = config_manager.config.model_copy(
@@ -59,44 +55,4 @@ async def try_connection(config_manager: ConfigManager, body: Json) -> Json:
         "reason": f"It {problem}" if problem else None,
         "detail": detail,
         "tools": tools,
-    }
-
-
-async def preview(config_manager: ConfigManager, catalog: Catalog, body: Json) -> Json:
-    settings = (await _draft(config_manager, ("key_groups", "preview"), {}, body)).settings
-    assert isinstance(settings, KeyGroup)
-    group = GroupPolicy(settings)
-    listed, tokens = listing_of(GroupView(catalog, group))
-    whole_tokens = tokens
-    if settings.context_budget_tokens is not None:
-        unlimited = GroupPolicy(settings.model_copy(update={"context_budget_tokens": None}))
-        whole_tokens = listing_of(GroupView(catalog, unlimited))[1]
-    rows = []
-    for server_tools in catalog.servers.values():
-        tools = server_tools.allowed_for(group).tools
-        for tool in server_tools.tools.values():
-            decision, exposed = (
-                group.acl.decide(server_tools.name, tool.name, server_tools.settings.tags),
-                tools.get(tool.name),
-            )
-            sent = listed.get(exposed.name) if exposed else None
-            rows.append(
-                {
-                    "server": server_tools.name,
-                    "tool": tool.name,
-                    "name": exposed.name if exposed else tool.dotted,
-                    "allowed": decision.allowed,
-                    "field": decision.field,
-                    "pattern": decision.pattern,
-                    "listed": sent is not None,
-                    "described": sent is not None
-                    and ("description" in sent) == ("description" in tool.definition),
-                    "tokens": tokens_in(len(jsonrpc.encode(sent or tool.definition))),
-                }
-            )
-    return {
-        "tools": rows,
-        "tokens": tokens,
-        "whole_tokens": whole_tokens,
-        "budget": settings.context_budget_tokens,
     }

@@ -2,7 +2,7 @@
 
 from quart import Blueprint, Response, request
 
-from gateway.admin import drafts
+from gateway.admin import drafts, group_preview
 from gateway.admin.documents import DocumentAdmin
 from gateway.admin.overview import Overview
 from gateway.admin.playground import Playground
@@ -45,7 +45,7 @@ def add_routes(
         access="auditor",
     )
     async def preview() -> Json:
-        return await drafts.preview(config_manager, fleet.catalog, await json_body())
+        return await group_preview.preview(config_manager, fleet.catalog, await json_body())
 
     @api.post("/playground")
     @Operation(

@@ -305,3 +305,11 @@ CREATE TABLE slots (
     process TEXT NOT NULL
 );
 CREATE INDEX slots_by_queue ON slots (queue, place);
+
+-- Audit events that wait for the audit stream; see gateway/store/events.py.
+CREATE TABLE events (
+    id     INTEGER PRIMARY KEY,
+    at     DOUBLE PRECISION NOT NULL,
+    name   TEXT NOT NULL,
+    fields TEXT NOT NULL
+);

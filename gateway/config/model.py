@@ -22,6 +22,8 @@ from gateway.config.identity import Jwt as Jwt
 from gateway.config.identity import SignIn as SignIn
 from gateway.config.section import Conflicts, entries_of
 from gateway.config.section import Section as Section
+from gateway.config.telemetry import StreamTarget
+from gateway.config.telemetry import Telemetry as Telemetry
 from gateway.config.values import Invalid
 from gateway.policy.approval import Approver, ApproverLists, approver_lists, strictest
 from gateway.policy.globs import glob_matches, globs_overlap, is_exact
@@ -126,11 +128,12 @@ class Approvals(Section):
 
 
 class Audit(Section):
-    """What the audit log keeps, and for how long."""
+    """What the audit log keeps and for how long, and where events are streamed."""
 
     retention_days: values.Seconds = 30
     arguments: bool = False
     results: bool = False
+    stream: StreamTarget | None = None
 
 
 class Log(Section):
@@ -582,6 +585,7 @@ class Config(Section):
     limits: Limits = Limits()
     approvals: Approvals = Approvals()
     audit: Audit = Audit()
+    telemetry: Telemetry = Telemetry()
     log: Log = Log()
     search: Search = Search()
     servers: dict[values.ServerName, Server] = {}

@@ -18,6 +18,7 @@ HEADINGS = {
     model.ToolOverride: "Tool overrides",
     model.Approvals: "Approvals",
     model.Audit: "Audit",
+    model.Telemetry: "Telemetry",
     model.Log: "Log",
     model.Search: "Search",
     model.Embeddings: "Embeddings",

@@ -28,6 +28,9 @@ export const isAdmin = () => session.role === "admin";
 /** `access` is "admin", "auditor" or "everyone", as on the API's routes, which have the last word. */
 export const may = (access) => isAdmin() || access === "everyone" || access === session.role;
 
+// A connection that went dead would otherwise stop a page's refreshing for good.
+const READ_TIMEOUT_MS = 60_000;
+
 let csrf;
 let askForLogin;
 let loggingIn;
@@ -38,7 +41,8 @@ async function send(method, route, body, etag) {
   if (etag) headers["if-match"] = etag;
   let response, text;
   try {
-    response = await fetch(BASE + route, { method, headers, body: body && JSON.stringify(body) });
+    const signal = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : undefined;
+    response = await fetch(BASE + route, { method, headers, signal, body: body && JSON.stringify(body) });
     text = await response.text();
   } catch {
     throw new ApiError(0, { message: "The gateway cannot be reached." });

@@ -28,10 +28,40 @@ export function svg(selector, ...parts) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
 }
 
-/** Replaces a node's children. The keyboard's focus moves to the matching new element, else to the node. */
+const states = new WeakMap();
+
+/** Gives a node state that outlives a redraw: what `save` returns goes to `restore` of the new node with the same key. */
+export function withState(key, node, save, restore) {
+  node.dataset.stateKey = key;
+  states.set(node, { save, restore });
+  return node;
+}
+
+function replaceKeepingState(node, children) {
+  const stateful = () => node.querySelectorAll("[data-state-key]");
+  const saved = new Map();
+  for (const old of stateful()) {
+    const key = old.dataset.stateKey;
+    if (!saved.has(key)) saved.set(key, []);
+    saved.get(key).push(states.get(old).save());
+  }
+  node.replaceChildren(...children);
+  // Restoring one node can add others, such as the further rows of a list.
+  const seen = new Set();
+  for (let count = -1; saved.size && count < seen.size;) {
+    count = seen.size;
+    for (const fresh of stateful()) {
+      const queue = !seen.has(fresh) && saved.get(fresh.dataset.stateKey);
+      seen.add(fresh);
+      if (queue?.length) states.get(fresh).restore(queue.shift());
+    }
+  }
+}
+
+/** Replaces a node's children. State and the keyboard's focus move to the matching new elements; else the focus goes to the node. */
 export function fill(node, ...children) {
   const focused = node.contains(document.activeElement) && document.activeElement;
-  node.replaceChildren(...nonEmpty(children));
+  replaceKeepingState(node, nonEmpty(children));
   if (focused && focused !== node) {
     const identity = (other) => other.dataset.focusKey ?? other.ariaLabel ?? other.getAttribute("href") ?? other.textContent;
     const successor = [...node.querySelectorAll(focused.tagName)].find((n) => identity(n) === identity(focused));

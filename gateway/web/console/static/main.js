@@ -1,8 +1,9 @@
 import * as api from "./api.js";
 import { fill, h, svg } from "./dom.js";
 import { askForLogin, brand } from "./pages/login.js";
-import { mayLeave, mayOpen, poll, restart, route } from "./router.js";
-import { button, empty, notice, tag } from "./widgets.js";
+import { guardAgainstRepeats } from "./repeats.js";
+import { mayLeave, mayOpen, outdated, poll, restart, route } from "./router.js";
+import { button, empty, tag } from "./widgets.js";
 
 const MENU = [
   ["overview", "Overview", "M3 13V8m5 5V3m5 10V6"],
@@ -22,7 +23,6 @@ const THEMES = ["system", "light", "dark"];
 const MAX_COUNTED = 20;
 
 const waiting = h("span.count", { hidden: true });
-const offline = h("div", { hidden: true }, notice("bad", "The gateway cannot be reached, so what you see may be out of date. Trying again…"));
 const outlet = h("main", { tabindex: -1 });
 const links = MENU.map(([id, text, shape]) =>
   h("a", { href: `#/${id}` }, svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: shape })), text, id === "approvals" && waiting));
@@ -34,6 +34,7 @@ function themeButton() {
     localStorage.theme = root.dataset.theme = theme;
     node.textContent = `Theme: ${theme}`;
   }
+  node.dataset.repeatable = "";
   apply(localStorage.theme ?? "system");
   return node;
 }
@@ -43,15 +44,11 @@ function retitle() {
   document.title = `${waiting.hidden ? "" : `(${waiting.textContent}) `}${title ? `${title} · ` : ""}MCP Gateway`;
 }
 
+/** Polled on every page, so it is also what notices a gateway that has stopped answering. */
 async function countWaiting() {
-  try {
-    const { items, next_cursor: more } = await api.get("/approvals", { state: "pending", limit: MAX_COUNTED });
-    fill(waiting, `${items.length}${more ? "+" : ""}`).hidden = items.length === 0;
-    offline.hidden = true;
-    retitle();
-  } catch (error) {
-    offline.hidden = error.status === 403;
-  }
+  const { items, next_cursor: more } = await api.get("/approvals", { state: "pending", limit: MAX_COUNTED });
+  fill(waiting, `${items.length}${more ? "+" : ""}`).hidden = items.length === 0;
+  retitle();
 }
 
 function markMenu(page) {
@@ -81,15 +78,17 @@ async function fitToRole() {
 const shell = h("div.shell",
   button("Skip to content", () => outlet.focus(), "skip"),
   h("aside", brand(), h("nav", { "aria-label": "Main" }, links), identity, h("footer", themeButton(), button("Log out", logOut, "quiet.small"))),
-  h("div.content", offline, outlet));
+  h("div.content", outdated, outlet));
 
+guardAgainstRepeats();
 try {
   await api.openSession(askForLogin);
   await fitToRole();
   document.body.append(shell, h("div.toasts", { role: "status" }));
   route(outlet, markMenu);
-  addEventListener("approvalschange", countWaiting);
-  countWaiting();
+  const recount = () => countWaiting().catch(() => {}); // The poll reports failures.
+  addEventListener("approvalschange", recount);
+  recount();
   poll(4000, countWaiting);
 } catch (error) {
   document.body.append(empty("The console could not start", error.message, button("Try again", () => location.reload())));

@@ -3,7 +3,7 @@
 import { may } from "./api.js";
 import { fill, h } from "./dom.js";
 import { fromNow, sentence } from "./format.js";
-import { button, confirmed, empty } from "./widgets.js";
+import { button, confirmed, empty, notice } from "./widgets.js";
 
 // The first part of a hash, and the module in pages/ whose default export draws it.
 const PAGES = {
@@ -14,25 +14,71 @@ const PAGES = {
 // Who may open each page. Any other is for auditors and admins.
 const ACCESS = { me: "everyone", approvals: "everyone", playground: "everyone", start: "admin", new: "admin" };
 
+const PATIENCE_MS = 4000;
+const NO_ANSWER = "The gateway cannot be reached or does not answer, so what you see may be out of date. Trying again…";
+
 export const mayOpen = (section) => may(ACCESS[section] ?? "auditor");
 
 let current;
 let outlet;
 let onShown;
 
-/** Repeats an action while the tab is visible, until `isOver`. After a failure it simply tries again next time. */
-export function poll(ms, action, isOver = () => false) {
-  setTimeout(async () => {
-    if (isOver()) return;
-    if (!document.hidden) await action().catch((error) => error.status === undefined && reportError(error));
-    poll(ms, action, isOver);
-  }, ms);
+/** Says, above every page, why what it shows may be out of date. */
+export const outdated = h("div.outdated", { hidden: true });
+const problems = new Map();
+
+function setProblem(source, text) {
+  if (problems.get(source) === text) return;
+  if (text) problems.set(source, text);
+  else problems.delete(source);
+  const [first] = problems.values();
+  fill(outdated, first && notice("bad", first)).hidden = !first;
+}
+
+function describe(error) {
+  if (error.status === 0) return NO_ANSWER;
+  if (error.status === 404) return `This no longer exists. ${sentence(error.message)}`;
+  return `What you see may be out of date. ${sentence(error.message)} Trying again…`;
+}
+
+/** Resolves after `ms`, or as soon as the tab is looked at again. */
+function pause(ms) {
+  return new Promise((resolve) => {
+    const timer = setTimeout(wake, ms);
+    function wake() {
+      clearTimeout(timer);
+      document.removeEventListener("visibilitychange", wake);
+      resolve();
+    }
+    document.addEventListener("visibilitychange", wake);
+  });
+}
+
+/** Repeats an action while the tab is visible, until `signal` aborts. A warning shows while it fails or hangs. */
+export async function poll(ms, action, signal) {
+  const source = Symbol();
+  const report = (text) => setProblem(source, signal?.aborted ? undefined : text);
+  signal?.addEventListener("abort", () => report());
+  for (await pause(ms); !signal?.aborted; await pause(ms)) {
+    if (document.hidden) continue;
+    const slow = setTimeout(report, PATIENCE_MS, NO_ANSWER);
+    try {
+      await action();
+      report();
+    } catch (error) {
+      if (error.status === undefined) reportError(error);
+      else report(describe(error));
+    }
+    clearTimeout(slow);
+  }
 }
 
 /** What a page module receives. */
 class Page {
   hash = location.hash;
   hasEdits = () => false;
+  #open = new AbortController();
+  #refreshers = [];
 
   constructor() {
     const [route, query] = this.hash.replace(/^#\/?/, "").split("?");
@@ -40,9 +86,22 @@ class Page {
     this.query = Object.fromEntries(new URLSearchParams(query));
   }
 
-  every(ms, action) {
-    poll(ms, action, () => current !== this);
+  close() {
+    this.#open.abort();
   }
+
+  /** Repeats an action while the page is open. If its subject is deleted, the page says so, and keeps any edit. */
+  every(ms, action) {
+    this.#refreshers.push(action);
+    poll(ms, () => action().catch((error) => {
+      if (error.status !== 404 || current !== this || this.hasEdits()) throw error;
+      this.close();
+      fill(outlet, notFound(error));
+    }), this.#open.signal);
+  }
+
+  /** Refreshes every live part now, so that after a change they agree with each other. */
+  refresh = () => Promise.all(this.#refreshers.map((action) => action()));
 
   /** Draws what `load` gives now, and again whenever it differs. Returns a function that refreshes now. */
   async live(ms, load, draw) {
@@ -75,8 +134,11 @@ class Page {
   }
 }
 
+const homeLink = () => (mayOpen("overview") ? h("a.button", { href: "#/overview" }, "Go to the overview") : h("a.button", { href: "#/me" }, "Go to my access"));
+const notFound = (error) => empty("Not found", sentence(error.message), homeLink());
+
 async function draw(page) {
-  const home = mayOpen("overview") ? h("a.button", { href: "#/overview" }, "Go to the overview") : h("a.button", { href: "#/me" }, "Go to my access");
+  const home = homeLink();
   if (!Object.hasOwn(PAGES, page.section)) return empty("There is no such page", "", home);
   if (!mayOpen(page.section)) return empty("Your role does not allow this page", "An admin of the gateway can give you another.", home);
   try {
@@ -85,7 +147,7 @@ async function draw(page) {
   } catch (error) {
     if (error.status === undefined) reportError(error);
     if (error.status === 403) return empty("Your role does not allow this", sentence(error.message), home);
-    if (error.status === 404) return empty("Not found", sentence(error.message), home);
+    if (error.status === 404) return notFound(error);
     return empty("This page could not be loaded", sentence(error.message), button("Try again", show));
   }
 }
@@ -93,11 +155,13 @@ async function draw(page) {
 async function show() {
   if (/^(#\/?)?$/.test(location.hash) && !mayOpen("overview")) history.replaceState(null, "", "#/me");
   const stays = current?.hash === location.hash;
+  current?.close();
   const page = (current = new Page());
   outlet.ariaBusy = "true";
   const content = await draw(page);
   if (current !== page) return;
   for (const open of document.querySelectorAll("dialog")) open.close();
+  if (!stays) outlet.replaceChildren(); // so that no state passes from one page to another
   fill(outlet, content).ariaBusy = null;
   (outlet.querySelector("[autofocus]") ?? outlet).focus({ preventScroll: true });
   if (!stays) scrollTo(0, 0);

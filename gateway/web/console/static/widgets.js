@@ -1,5 +1,6 @@
-import { fill, h, newId } from "./dom.js";
+import { fill, h, newId, withState } from "./dom.js";
 import { fromNow, moment, number, sentence, words } from "./format.js";
+import { guardLastPress } from "./repeats.js";
 
 const TONES = {
   good: ["healthy", "active", "ok", "succeeded", "closed", "approved", "allow"],
@@ -50,7 +51,7 @@ export function segments(label, options, current, choose) {
       for (const other of buttons) other.ariaPressed = String(other === target);
       choose(value);
     } }, text));
-  return h("div.segments", { role: "group", "aria-label": label }, buttons);
+  return h("div.segments", { role: "group", "aria-label": label, "data-repeatable": true }, buttons);
 }
 
 export function toast(text, tone = "good") {
@@ -69,6 +70,7 @@ export async function whileBusy(node, action) {
     toast(sentence(error.message), "bad");
   } finally {
     node.ariaBusy = null;
+    guardLastPress();
   }
 }
 
@@ -130,8 +132,8 @@ export function diff(text) {
   return h("pre.diff", { tabindex: 0 }, lines.map((line) => h(`div.${kinds[line[0]] ?? "kept"}`, line || " ")));
 }
 
-/** Draws a long list a page at a time into `body`, and returns the button that draws more. */
-export function paged(body, rows, draw) {
+/** Draws a long list a page at a time into `body`, and returns the button that draws more. A redraw shows as many. */
+export function paged(body, rows, draw, key = "rows") {
   let shown = 0;
   const more = button("", showMore, "more");
   function showMore() {
@@ -140,7 +142,9 @@ export function paged(body, rows, draw) {
     more.hidden = shown >= rows.length;
   }
   showMore();
-  return more;
+  return withState(key, more, () => shown, (before) => {
+    while (shown < Math.min(before, rows.length)) showMore();
+  });
 }
 
 /** A column is `[title, draw, classes]`. The class `num` aligns right, and `wide` hides it on a phone. */
@@ -149,7 +153,7 @@ export function table(columns, rows) {
   const drawRow = (row) => h("tr", columns.map(([, draw, classes]) => cell("td", classes, draw(row))));
   const body = h("tbody");
   const head = h("thead", h("tr", columns.map(([title, , classes]) => cell("th", classes, { scope: "col" }, title))));
-  const node = h("div.table", h("table", head, body), paged(body, rows, drawRow));
+  const node = h("div.table", h("table", head, body), paged(body, rows, drawRow, head.textContent));
   return Object.assign(node, { extend: (further) => body.append(...further.map(drawRow)) });
 }
 
@@ -187,13 +191,14 @@ export function filtered(label, textOf, draw) {
   return { node: h("div.stack", input, results), show, redraw };
 }
 
-/** A row that opens. Its content is made only then. */
+/** A row that opens. Its content is made only then. It stays open through a redraw. */
 export function disclosure(summary, content) {
   const node = h("details.item", h("summary", summary));
   node.addEventListener("toggle", async () => {
     node.append(h("div.stack", await Promise.resolve().then(content).catch(failure)));
   }, { once: true });
-  return node;
+  const name = (node.querySelector("summary > *") ?? node).textContent;
+  return withState(`details ${name}`, node, () => node.open, (wasOpen) => (node.open = wasOpen));
 }
 
 export function list(rows, draw) {

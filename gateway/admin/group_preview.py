@@ -1,51 +1,101 @@
 """A key group's tool list as it would be, before the group is saved."""
 
+from collections.abc import Iterator
+
+import trio
+
 from gateway.admin.drafts import build_draft
-from gateway.admin.objects import listing_of
+from gateway.admin.objects import listed_names, listing_of
 from gateway.catalog.catalog import Catalog, GroupView
 from gateway.catalog.groups import GroupPolicy
+from gateway.catalog.server_tools import ServerTools
+from gateway.catalog.tool import Tool
+from gateway.catalog.unmatched import KnownTools
 from gateway.config.model import KeyGroup
+from gateway.fleet.fleet import Fleet
+from gateway.pacing import Steps, run_in_slices
 from gateway.policy.rate_limit import tokens_in
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 
+_MOST_ARGUMENTS = 200
 
-async def preview(config_manager: ConfigManager, catalog: Catalog, body: Json) -> Json:
+
+async def preview(config_manager: ConfigManager, fleet: Fleet, body: Json) -> Json:
     settings = (await build_draft(config_manager, ("key_groups", "preview"), {}, body)).settings
     assert isinstance(settings, KeyGroup)
-    group = GroupPolicy(settings)
-    listed, tokens = listing_of(GroupView(catalog, group))
+    group, catalog = GroupPolicy(settings), fleet.catalog
+    listed, tokens = await _listing(catalog, group)
     whole_tokens = tokens
     if settings.context_budget_tokens is not None:
         unlimited = GroupPolicy(settings.model_copy(update={"context_budget_tokens": None}))
-        whole_tokens = listing_of(GroupView(catalog, unlimited))[1]
-    rows = []
-    for server_tools in catalog.servers.values():
-        tools = server_tools.allowed_for(group).tools
-        for tool in server_tools.tools.values():
-            decision, exposed = (
-                group.acl.decide(server_tools.name, tool.name, server_tools.settings.tags),
-                tools.get(tool.name),
-            )
-            sent = listed.get(exposed.name) if exposed else None
-            rows.append(
-                {
-                    "server": server_tools.name,
-                    "tool": tool.name,
-                    "name": exposed.name if exposed else tool.dotted,
-                    "allowed": decision.allowed,
-                    "field": decision.field,
-                    "pattern": decision.pattern,
-                    "listed": sent is not None,
-                    "described": sent is not None
-                    and ("description" in sent) == ("description" in tool.definition),
-                    "tokens": tokens_in(len(jsonrpc.encode(sent or tool.definition))),
-                }
-            )
+        whole_tokens = (await _listing(catalog, unlimited))[1]
+    rows: list[Json] = []
+    arguments: list[set[str]] = [set() for _ in settings.rules]
+
+    def describe_tools() -> Steps:
+        for server_tools in catalog.servers.values():
+            for tool in server_tools.tools.values():
+                rows.append(_row(group, server_tools, tool, listed))
+                for _, rules in group.rules_for(tool.server, tool.name):
+                    for number, _ in rules:
+                        arguments[number].update(_argument_names(tool))
+                yield
+
+    await run_in_slices(describe_tools())
+    known = KnownTools(config_manager.config, listed_names(fleet))
     return {
         "tools": rows,
         "tokens": tokens,
         "whole_tokens": whole_tokens,
         "budget": settings.context_budget_tokens,
+        "unavailable": sorted(catalog.hidden),
+        "unmatched": await trio.to_thread.run_sync(list, _unmatched(known, settings)),
+        "rule_arguments": [sorted(names)[:_MOST_ARGUMENTS] for names in arguments],
     }
+
+
+async def _listing(catalog: Catalog, group: GroupPolicy) -> tuple[dict[str, Json], int]:
+    view = GroupView(catalog, group)
+    await run_in_slices(view.preparation)
+    return listing_of(view)
+
+
+def _row(group: GroupPolicy, server_tools: ServerTools, tool: Tool, listed: dict[str, Json]) -> Json:
+    decision = group.acl.decide(tool.server, tool.name, server_tools.settings.tags)
+    name = group.listed_name(tool.server, tool.name, openapi=tool.from_openapi)
+    sent = listed.get(name) if decision.allowed else None
+    return {
+        "server": tool.server,
+        "tool": tool.name,
+        "name": name if decision.allowed else tool.dotted,
+        "listed_name": name,
+        "allowed": decision.allowed,
+        "field": decision.field,
+        "pattern": decision.pattern,
+        "listed": sent is not None,
+        "described": sent is not None and ("description" in sent) == ("description" in tool.definition),
+        "tokens": tokens_in(len(jsonrpc.encode(sent or tool.definition))),
+        "needs_approval": tool.approver is not None,
+        "rules": list(_reachable_rules(group, tool)),
+    }
+
+
+def _reachable_rules(group: GroupPolicy, tool: Tool) -> Iterator[Json]:
+    """The rules that a call of this tool can meet: none after one that matches every call."""
+    for _, rules in group.rules_for(tool.server, tool.name):
+        for number, rule in rules:
+            yield {"index": number, "action": rule.action, "conditional": rule.conditional}
+            if not rule.conditional:
+                return
+
+
+def _argument_names(tool: Tool) -> list[str]:
+    properties = tool.definition["inputSchema"].get("properties")
+    return list(properties) if isinstance(properties, dict) else []
+
+
+def _unmatched(known: KnownTools, group: KeyGroup) -> Iterator[Json]:
+    for unmatched in known.unmatched_in_group(group):
+        yield {"field": unmatched.field, "pattern": unmatched.pattern, "message": known.describe(unmatched)}

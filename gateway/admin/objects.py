@@ -12,6 +12,7 @@ from gateway.admin.accounts import gateway_account
 from gateway.admin.state_sync import StateSync
 from gateway.admin.validation import check_match, check_name, etag_of, invalid, settable
 from gateway.catalog.catalog import GroupView
+from gateway.catalog.unmatched import KnownTools
 from gateway.config import patch, values
 from gateway.config.credential import sign_in_warning
 from gateway.config.patch import ObjectKey, Written
@@ -23,7 +24,7 @@ from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.diff import NOUNS
 from gateway.reload.manager import ConfigManager
-from gateway.reload.merge import group_uses, name_clashes
+from gateway.reload.merge import MergedConfig, group_uses, name_clashes
 from gateway.store import console, keys, pins
 from gateway.store.db import Database
 from gateway.store.keys import StoredKey
@@ -53,10 +54,11 @@ class ObjectAdmin:
 
     async def list_items(self, section: str) -> list[Json]:
         stored = await self.database.read(keys.all_keys) if section == "key_groups" else []
-        return [self._item((section, name), stored) for name in self.names(section)]
+        return self._items(section, self.names(section), stored)
 
     async def read_item(self, place: ObjectKey) -> Json:
-        return self._item(place, await self.database.read(keys.all_keys) if place[0] == "key_groups" else [])
+        stored = await self.database.read(keys.all_keys) if place[0] == "key_groups" else []
+        return self._items(place[0], [place[1]], stored)[0]
 
     def status(self, place: ObjectKey) -> Json:
         name, trouble = place[1], self._problem_of(place)
@@ -98,12 +100,8 @@ class ObjectAdmin:
 
         def revise() -> Written:
             nonlocal created
-            old = self._editable(place, if_match)
-            if created := old is None:
-                _check_new_name(place)
-            elif only_new:
-                raise Conflict(f"the {NOUNS[place[0]]} {place[1]!r} exists")
-            return patch.apply_changes(place, old or {}, settable(place[1], body))
+            created = self._lookup(place) is None
+            return self._revised(place, body, if_match, only_new=only_new)
 
         await self._edit(place, revise, author)
         upstream = self.fleet.upstreams.get(place[1]) if place[0] == "servers" else None
@@ -113,25 +111,25 @@ class ObjectAdmin:
         return created
 
     async def delete(self, place: ObjectKey, if_match: str | None, author: str) -> None:
-        def revise() -> None:
-            self.find(place)
-            self._editable(place, if_match)
-            for location, group in group_uses(self.config_manager.config):
-                if ("key_groups", group) == place:
-                    user = (
-                        f"the key {location[1]!r}"
-                        if location[0] == "access_keys"
-                        else f"{location[0]}.groups"
-                    )
-                    raise Conflict(f"{user} in the config file still uses the group {group!r}")
-
         try:
-            await self._edit(place, revise, author)
+            await self._edit(place, lambda: self._check_deletable(place, if_match), author)
         except ConfigError as error:  # a key in the state uses the group
             raise Conflict("; ".join(problem.message for problem in error.problems)) from None
         if place[0] == "servers":
             await self.database.write(pins.drop_server, place[1])
             await self.pins.sync()
+
+    async def draft(
+        self, place: ObjectKey, body: Json | None, if_match: str | None, *, only_new: bool
+    ) -> tuple[MergedConfig, MergedConfig]:
+        """The config as it is, and as `put` would leave it, or `delete` if there is no body."""
+        await self.config_manager.catch_up()
+        old, written = self.config_manager.merged, None
+        if body is None:
+            self._check_deletable(place, if_match)
+        else:
+            written = self._revised(place, body, if_match, only_new=only_new)
+        return old, await trio.to_thread.run_sync(self.config_manager.merger.with_object, old, place, written)
 
     async def set_paused(self, place: ObjectKey, pause: bool) -> None:
         self.find(place)
@@ -170,7 +168,16 @@ class ObjectAdmin:
             (merged.console[place].written, None) if place in merged.console else merged.file.written(*place)
         )
 
-    def _item(self, place: ObjectKey, stored: list[StoredKey]) -> Json:
+    def _items(self, section: str, names: list[str], stored: list[StoredKey]) -> list[Json]:
+        if section != "key_groups":
+            return [self._item((section, name)) | {"status": self.status((section, name))} for name in names]
+        known = KnownTools(self.config_manager.config, listed_names(self.fleet))
+        return [
+            self._item((section, name)) | {"status": self._group_status(name, stored, known)}
+            for name in names
+        ]
+
+    def _item(self, place: ObjectKey) -> Json:
         section, name = place
         written, file = self.find(place)
         return {
@@ -179,14 +186,13 @@ class ObjectAdmin:
             "source": "file" if file else "console",
             "file": str(file) if file else None,
             "etag": etag_of(self.config_manager.sealer, written),
-            "status": self._group_status(name, stored) if section == "key_groups" else self.status(place),
         }
 
     def _problem_of(self, place: ObjectKey) -> str | None:
         built = self.config_manager.merged.console.get(place)
         return built.problem_summary if built and built.problems else None
 
-    def _group_status(self, name: str, stored: list[StoredKey]) -> Json:
+    def _group_status(self, name: str, stored: list[StoredKey], known: KnownTools) -> Json:
         view, now = self.fleet.catalog.view(name), time.time()
         listed, tokens = listing_of(view)
         return {
@@ -195,7 +201,24 @@ class ObjectAdmin:
             "listed": len(listed.keys() - view.builtins),
             "tokens": tokens,
             "reason": self._problem_of(("key_groups", name)),
+            "unmatched": [found.pattern for found in known.unmatched_in_group(view.group.settings)],
         }
+
+    def _revised(self, place: ObjectKey, body: Json, if_match: str | None, *, only_new: bool) -> Written:
+        old = self._editable(place, if_match)
+        if old is None:
+            _check_new_name(place)
+        elif only_new:
+            raise Conflict(f"the {NOUNS[place[0]]} {place[1]!r} exists")
+        return patch.apply_changes(place, old or {}, settable(place[1], body))
+
+    def _check_deletable(self, place: ObjectKey, if_match: str | None) -> None:
+        self.find(place)
+        self._editable(place, if_match)
+        for location, group in group_uses(self.config_manager.config):
+            if ("key_groups", group) == place:
+                user = f"the key {location[1]!r}" if location[0] == "access_keys" else f"{location[0]}.groups"
+                raise Conflict(f"{user} in the config file still uses the group {group!r}")
 
     def _editable(self, place: ObjectKey, if_match: str | None) -> Written | None:
         for rival in name_clashes(place):
@@ -220,6 +243,11 @@ def listing_of(view: GroupView) -> tuple[dict[str, Json], int]:
     encoded = view.listing(False)
     tools = {tool["name"]: tool for tool in jsonrpc.decode(encoded)["tools"]}
     return tools, tokens_in(len(encoded) - len('{"tools":}'))
+
+
+def listed_names(fleet: Fleet) -> dict[str, list[str]]:
+    """The tools of each upstream that has listed them, also those that are switched off or held back."""
+    return {name: [t.name for t in up.tools] for name, up in fleet.upstreams.items() if up.tools is not None}
 
 
 def _check_new_name(place: ObjectKey) -> None:

@@ -69,6 +69,7 @@ def check(config_file: ConfigFile, connect: bool, against: Path | None) -> None:
         import trio
 
         passed, live = trio.run(_connect, config, rest)
+        passed &= _report_unmatched(config, live)
         passed &= trio.run(_try_provider, config)
     if against:
         from gateway.cli.check_against import read_old, report
@@ -152,9 +153,32 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, 
                     click.echo(printable(f"  {line}"), err=True)
         listed = {name: up for name, up in fleet.upstreams.items() if not _only_needs_account(up)}
         reached = not any(upstream.problem for upstream in listed.values())
-        live = {name: [tool.name for tool in up.tools or ()] for name, up in listed.items()}
+        live = {name: [t.name for t in up.tools] for name, up in listed.items() if up.tools is not None}
         fleet.stop()
     return reached, live
+
+
+def _report_unmatched(config: "Config", live: dict[str, list[str]]) -> bool:
+    """Names each pattern that matches no tool. False if one of them leaves an approval without effect."""
+    from gateway.catalog.unmatched import KnownTools
+
+    known = KnownTools(config, live)
+    # A server's own line has named its other entries.
+    found = [
+        (f"servers.{name}", unmatched, known.describe(unmatched, name))
+        for name in config.servers
+        for unmatched in known.unmatched_in_server(name)
+        if unmatched.skips_approval
+    ]
+    found += [
+        (f"key_groups.{name}", unmatched, known.describe(unmatched))
+        for name, group in config.key_groups.items()
+        for unmatched in known.unmatched_in_group(group)
+    ]
+    for owner, unmatched, text in found:
+        level = "error" if unmatched.skips_approval else "warning"
+        click.echo(printable(f"{level}: {owner}.{unmatched.field}: {text}"), err=True)
+    return not any(unmatched.skips_approval for _, unmatched, _ in found)
 
 
 def _only_needs_account(upstream: "Upstream") -> bool:

@@ -73,6 +73,9 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
         await send(f"DELETE {path}/made")
     await send("POST /test-connection", upstream.entry())
     await send("POST /preview", EVERYTHING)
+    await send(
+        "POST /review", {"action": "create", "section": "key_groups", "name": "g", "fields": EVERYTHING}
+    )
     await send("POST /explain", {"key": "alice", "tool": "mock.write"})
     await send("POST /playground", {"key": "alice", "method": "tools/call", "params": {"name": "mock.echo"}})
     for decision in ("approve", "reject"):

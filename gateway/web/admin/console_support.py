@@ -45,7 +45,7 @@ def add_routes(
         access="auditor",
     )
     async def preview() -> Json:
-        return await group_preview.preview(config_manager, fleet.catalog, await json_body())
+        return await group_preview.preview(config_manager, fleet, await json_body())
 
     @api.post("/playground")
     @Operation(

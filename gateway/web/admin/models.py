@@ -6,11 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from gateway.admin.access_review import ACTIONS
 from gateway.admin.playground import PLAYGROUND_METHODS
 from gateway.config.introspect import type_at
 from gateway.policy.approval import Approver, State
 from gateway.policy.people import Role
+from gateway.policy.rules import Action
 from gateway.protocol.jsonrpc import Json
+from gateway.reload.merge import SECTIONS
 from gateway.store.traffic import RANGES
 from gateway.web.admin.common import MAX_PAGE
 
@@ -143,6 +146,7 @@ class GroupStatus(Model):
     listed: int
     tokens: int
     reason: str | None
+    unmatched: list[str] = Field(description="Its patterns and tags that match nothing.")
 
 
 class ObjectModels(NamedTuple):
@@ -533,18 +537,37 @@ class ConnectionTest(Model):
     tools: list[ToolSummary]
 
 
+class PreviewedRule(Model):
+    """A rule that a call of a tool can meet."""
+
+    index: int
+    action: Action
+    conditional: bool = Field(description="False if it matches every call.")
+
+
 class PreviewedTool(Model):
-    """How a key group's ACL and budget treat one tool."""
+    """How a key group's ACL, rules and budget treat one tool."""
 
     server: str
     tool: str
     name: str
-    allowed: bool
+    listed_name: str = Field(description="The name that the group's clients see, once it is allowed.")
+    allowed: bool = Field(description="By the ACL. A rule may still deny its calls.")
     field: str | None
     pattern: str | None
     listed: bool
     described: bool
     tokens: int
+    needs_approval: bool = Field(description="By the tool's own settings, whatever the rules say.")
+    rules: list[PreviewedRule]
+
+
+class UnmatchedPattern(Model):
+    """A pattern or a tag that matches nothing."""
+
+    field: str
+    pattern: str
+    message: str
 
 
 class Preview(Model):
@@ -554,6 +577,28 @@ class Preview(Model):
     tokens: int
     whole_tokens: int
     budget: int | None
+    unavailable: list[str] = Field(description="Upstreams that are down or paused, and so in no list.")
+    unmatched: list[UnmatchedPattern]
+    rule_arguments: list[list[str]] = Field(description="For each rule, the arguments of its tools.")
+
+
+class ReviewRequest(Model):
+    """A write to a server, an API or a key group."""
+
+    action: str = Field(json_schema_extra={"enum": [*ACTIONS]})
+    section: str = Field(json_schema_extra={"enum": [*SECTIONS]})
+    name: str
+    fields: Json = optional(description="The body that the write would have.")
+    etag: str = optional(description="What the write would send as If-Match.")
+
+
+class Review(Model):
+    """What a write would allow that is not allowed now."""
+
+    widens: bool
+    gains: list[str] = Field(description="In the words of `check --against`.")
+    more_gains: int = Field(description="How many are left out of `gains`.")
+    unmatched: list[str] = Field(description="New exact names that require approval, but match no tool.")
 
 
 class PlaygroundRequest(Model):

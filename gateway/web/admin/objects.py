@@ -3,6 +3,7 @@
 from quart import Blueprint, request
 from quart.typing import ResponseReturnValue
 
+from gateway.admin import access_review
 from gateway.admin.objects import ObjectAdmin
 from gateway.admin.validation import check_name
 from gateway.protocol.jsonrpc import Json
@@ -21,6 +22,11 @@ def add_routes(api: Blueprint, objects: ObjectAdmin) -> None:
         if section != "key_groups":
             _add_running(routes, objects, section)
         api.register_blueprint(routes)
+
+    @api.post("/review")
+    @Operation("See what a write would allow, without making it", models.Review, body=models.ReviewRequest)
+    async def review() -> Json:
+        return await access_review.review(objects, await json_body())
 
 
 def _add_editing(routes: Blueprint, objects: ObjectAdmin, section: str) -> None:

@@ -1,0 +1,80 @@
+"""What saving or deleting an object would do to access, before it is done."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import trio
+
+from gateway.admin.objects import ObjectAdmin, listed_names
+from gateway.admin.validation import check_name, invalid
+from gateway.analysis.access_diff import AccessDiff
+from gateway.analysis.group_diff import Change
+from gateway.catalog.groups import GroupPolicy
+from gateway.catalog.unmatched import KnownTools, Unmatched
+from gateway.config.patch import ObjectKey
+from gateway.protocol.jsonrpc import Json
+from gateway.reload.merge import SECTIONS, MergedConfig
+
+ACTIONS = ("create", "change", "delete")
+_MOST_LINES = 1000
+
+_Listed = Mapping[str, Collection[str]]
+
+
+async def review(objects: ObjectAdmin, request: Json) -> Json:
+    """Raises what the write itself would if the object is invalid or stale, and changes nothing."""
+    action, section, fields = request.get("action"), request.get("section"), request.get("fields", {})
+    for field, value, choices in (("action", action, ACTIONS), ("section", section, SECTIONS)):
+        if value not in choices:
+            raise invalid(field, f"must be one of {', '.join(choices)}")
+    if not isinstance(fields, dict):
+        raise invalid("fields", "must be an object")
+    if not isinstance(etag := request.get("etag"), str | None):
+        raise invalid("etag", "must be text")
+    place = str(section), check_name(request.get("name"))
+    body = None if action == "delete" else fields
+    old, new = await objects.draft(place, body, etag, only_new=action == "create")
+    return await trio.to_thread.run_sync(_compare, old, new, place, listed_names(objects.fleet))
+
+
+def _compare(old: MergedConfig, new: MergedConfig, place: ObjectKey, listed: _Listed) -> Json:
+    listed_after = {**listed, **{name: [tool.name for tool in api.tools] for name, api in new.rest.items()}}
+    either = {name: {*listed.get(name, ()), *tools} for name, tools in listed_after.items()}
+    changes = dict.fromkeys(
+        [*AccessDiff(old.config, new.config, either).changes(), *_new_operations(old, new, place[1])]
+    )
+    gains = [change.text for change in changes if change.widens]
+    known = KnownTools(new.config, listed_after)
+    earlier = {
+        (found.pattern, found.skips_approval)
+        for found in _unmatched(KnownTools(old.config, listed), old, place)
+    }
+    return {
+        "widens": bool(gains),
+        "gains": gains[:_MOST_LINES],
+        "more_gains": len(gains[_MOST_LINES:]),
+        "unmatched": [
+            known.describe(found, place[1] if place[0] == "servers" else None)
+            for found in _unmatched(known, new, place)
+            if found.skips_approval and (found.pattern, True) not in earlier
+        ],
+    }
+
+
+def _new_operations(old: MergedConfig, new: MergedConfig, name: str) -> Iterator[Change]:
+    """Under a pattern, a new document or opt-in adds tools, though no setting that `AccessDiff` reads differs."""
+    if name not in new.config.apis or name not in old.rest or name not in new.rest:
+        return
+    added = {tool.name for tool in new.rest[name].tools} - {tool.name for tool in old.rest[name].tools}
+    for group_name, group in sorted(new.config.key_groups.items()) if added else ():
+        acl = GroupPolicy(group).acl
+        for tool in sorted(added):
+            if acl.decide(name, tool, new.config.apis[name].tags).allowed:
+                yield Change(True, f"group {group_name} gains {name}.{tool}")
+
+
+def _unmatched(known: KnownTools, merged: MergedConfig, place: ObjectKey) -> Iterator[Unmatched]:
+    section, name = place
+    if section != "key_groups":
+        yield from known.unmatched_in_server(name)
+    elif group := merged.config.key_groups.get(name):
+        yield from known.unmatched_in_group(group)

@@ -161,7 +161,8 @@ CREATE TABLE approvals (
     approvers     TEXT,  -- JSON: the lists that whoever decides must each match
     person_id     TEXT,  -- who made the call
     client        TEXT,
-    decider_id    TEXT   -- the person whose name is in decided_by
+    decider_id    TEXT,  -- the person whose name is in decided_by
+    deliveries    TEXT   -- JSON: what its caller had read, if a rule with "after" asked for it
 );
 CREATE INDEX approvals_by_call ON approvals (fingerprint, created_at);
 CREATE INDEX approvals_by_state ON approvals (state, created_at);
@@ -239,6 +240,18 @@ CREATE TABLE result_chunks (
     number    INTEGER NOT NULL,
     sealed    TEXT NOT NULL,
     PRIMARY KEY (result_id, part, number)
+);
+
+-- The labelled content that each key or person was given; see gateway/calls/label_registry.py.
+CREATE TABLE labels (
+    holder       TEXT NOT NULL,
+    label        TEXT NOT NULL,
+    source       TEXT NOT NULL,
+    name         TEXT NOT NULL,
+    delivered_at DOUBLE PRECISION NOT NULL,
+    covers_until DOUBLE PRECISION NOT NULL,
+    write_id     TEXT NOT NULL,
+    PRIMARY KEY (holder, label, source)
 );
 
 -- A cache of embeddings, by a digest of the model and the tool's text.

@@ -91,6 +91,7 @@ class Limits(Section):
     state_grace_secs: values.Seconds = 300
     drain_secs: values.Seconds = 30
     result_ttl_secs: values.Seconds = 3600
+    label_secs: values.Seconds = 3600
     max_kept_bytes: values.Count = 512 * MIB
     max_kept_bytes_per_key: values.Count = 64 * MIB
     code_compute_secs: values.Seconds = 10
@@ -193,6 +194,7 @@ class ToolOverride(Section):
     approval: Literal["required"] | None = None
     approver: Approver | None = None
     approvers: values.Approvers | None = None
+    labels: tuple[values.Label, ...] = ()
 
 
 def _approver_conflicts(
@@ -273,6 +275,7 @@ class UpstreamSettings(Section):
 
     description: str = ""
     tags: tuple[values.Name, ...] = ()
+    labels: tuple[values.Label, ...] = ()
     enabled: bool = True
     proxy: values.ProxySetting | None = None  # the fleet replaces None with the top-level setting
     ca_file: values.CaFile | None = None
@@ -303,6 +306,21 @@ class UpstreamSettings(Section):
     def unmatched_overrides(self, tool_names: Iterable[str]) -> list[str]:
         """The entries that apply to none of these tools."""
 
+    @property
+    @abstractmethod
+    def tool_entries(self) -> Mapping[str, "ToolOverride | OperationPolicy"]:
+        """The settings of its tools, by name or pattern."""
+
+    def labels_for(self, tool_name: str | None = None) -> frozenset[str]:
+        """Its own labels and those of every entry that matches. With no tool named, those of all entries."""
+        return frozenset(self.labels).union(
+            *(
+                entry.labels
+                for pattern, entry in self.tool_entries.items()
+                if entry.labels and (tool_name in (None, pattern) or glob_matches(pattern, tool_name or ""))
+            )
+        )
+
 
 class Server(UpstreamSettings):
     """An upstream MCP server, or a REST bridge."""
@@ -322,6 +340,7 @@ class Server(UpstreamSettings):
     defer_loading: bool = False
     extra_config: values.JsonObject = Field(default=None, repr=False)
     pin_tools: bool = False
+    approve_writes: bool = False
     allow_url_elicitation: bool = False
     tools: dict[values.Name, ToolOverride] = {}
 
@@ -347,11 +366,16 @@ class Server(UpstreamSettings):
             yield ("extra_config",), Invalid("only a rest_bridge has one", "add connection_type: rest_bridge")
         tools = {str(pattern): entries_of(entry) for pattern, entry in entries_of(given.get("tools")).items()}
         guarded = [pattern for pattern, entry in tools.items() if entry.get("approval") is not None]
+        guarded += ["*"] if values.parse_bool(given.get("approve_writes")) else []
         for pattern, entry in tools.items():
             if entry.get("approver") or entry.get("approvers"):
                 is_used = any(globs_overlap(pattern, other) for other in guarded)
                 fix = None if is_used else "add `approval: required` beside it"
                 yield from _approver_conflicts(entry, fix, ("tools", pattern))
+
+    @property
+    def tool_entries(self) -> Mapping[str, ToolOverride]:
+        return self.tools
 
     def approvers_for(self, tool_name: str) -> ApproverLists:
         return approver_lists(
@@ -391,6 +415,7 @@ class OperationPolicy(Section):
     approval: Literal["required"] | None = None
     approver: Approver | None = None
     approvers: values.Approvers | None = None
+    labels: tuple[values.Label, ...] = ()
 
 
 def _operation_conflicts(key: str, given: Mapping[str, Any]) -> Conflicts:
@@ -448,6 +473,10 @@ class Api(UpstreamSettings):
         fix = None if is_used else "add `approval: required` to the operations it should guard"
         yield from _approver_conflicts(given, fix)
 
+    @property
+    def tool_entries(self) -> Mapping[str, OperationPolicy]:
+        return self.operations
+
     def keys_for(self, tool_name: str, method: str | None = None) -> list[str]:
         """The keys of `operations` that apply: the exact one alone, or else the patterns, most specific first."""
         if tool_name in self.operations:
@@ -500,9 +529,10 @@ class ToolAcl(Section):
 
 
 class Rule(Section):
-    """A rule that decides a call by its arguments."""
+    """A rule that decides a call by its arguments, and by what its caller has read."""
 
     tools: tuple[values.ToolPattern, ...] = Field(min_length=1)
+    after: tuple[values.Label, ...] = ()
     when: values.RuleSchema | None = None
     unless: values.RuleSchema | None = None
     action: Action
@@ -528,6 +558,7 @@ class KeyGroup(Section):
     description: str = ""
     mcp_tool_acl: ToolAcl = ToolAcl()
     rules: tuple[Rule, ...] = ()
+    approver: Approver | None = None
     context_budget_tokens: Annotated[values.Integer, Field(ge=400)] | None = None
     result_budget_tokens: Annotated[values.Integer, Field(ge=500)] | None = None
     code_mode: bool = False

@@ -135,6 +135,16 @@ def _name(name: str) -> str:
     return name
 
 
+def _label(label: str) -> str:
+    """Lower case only, so that `Untrusted` on a tool cannot miss `untrusted` in a rule."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.:-]{0,63}", label):
+        raise Invalid(
+            "a label takes up to 64 of a-z, 0-9 and _ . : -, and starts with a letter or digit",
+            "give each label its own list item, like [untrusted, private]",
+        )
+    return label
+
+
 def _server_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         cleaned = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("_-")
@@ -433,6 +443,7 @@ UrlPath = Annotated[str, AfterValidator(_url_path)]
 DateTime = Annotated[datetime, BeforeValidator(parse_datetime)]
 Name = Annotated[str, AfterValidator(_name)]
 ClientMetadataUrl = Annotated[str, AfterValidator(_client_metadata_url)]
+Label = Annotated[str, AfterValidator(_label)]
 ServerName = Annotated[str, AfterValidator(_server_name)]
 Endpoint = Annotated[SecretStr, AfterValidator(check_endpoint)]
 ProxySetting = Annotated[SecretStr, AfterValidator(check_proxy)]

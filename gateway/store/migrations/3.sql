@@ -6,3 +6,15 @@ CREATE TABLE events (
     name   TEXT NOT NULL,
     fields TEXT NOT NULL
 );
+
+CREATE TABLE labels (
+    holder       TEXT NOT NULL,
+    label        TEXT NOT NULL,
+    source       TEXT NOT NULL,
+    name         TEXT NOT NULL,
+    delivered_at DOUBLE PRECISION NOT NULL,
+    covers_until DOUBLE PRECISION NOT NULL,
+    write_id     TEXT NOT NULL,
+    PRIMARY KEY (holder, label, source)
+);
+ALTER TABLE approvals ADD COLUMN deliveries TEXT;

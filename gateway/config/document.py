@@ -107,7 +107,7 @@ def read_document(
     """
     file = str(path)
     try:
-        data, inode = _read_unless_being_written(path, max_bytes + 1)
+        data, inode = read_unless_being_written(path, max_bytes + 1)
         if len(data) > max_bytes:
             raise ParseError(f"the file is larger than the limit of {max_bytes:,} bytes")
         document = _parse(data.decode(json.detect_encoding(data)), path, max_bytes, lenient)
@@ -130,7 +130,7 @@ def read_document(
     return document
 
 
-def _read_unless_being_written(path: Path, max_bytes: int) -> tuple[bytes, int]:
+def read_unless_being_written(path: Path, max_bytes: int) -> tuple[bytes, int]:
     """The content and the inode. An ordinary save is waited out."""
     for _ in range(_READ_TRIES):
         with path.open("rb") as stream:

@@ -9,19 +9,22 @@ from typing import Any, get_origin
 
 from pydantic import SecretStr, TypeAdapter, ValidationError
 
+from gateway.config import secret_files
 from gateway.config.database_url import State
 from gateway.config.document import Document, describe_location, read_document
 from gateway.config.error_messages import FieldError, translate_errors
 from gateway.config.introspect import fields_of, is_optional, map_leaves
 from gateway.config.model import MIB, Config
-from gateway.config.values import ValidationContext, key_digest, parse_datetime
+from gateway.config.secret_files import SecretFiles
+from gateway.config.values import Invalid, ValidationContext, key_digest, parse_datetime
 from gateway.config.yaml_reader import Location
 from gateway.errors import ConfigError, Problem
 
 MAX_CONFIG_BYTES = 4 * MIB
 POLICY_VARIABLE = "QWEN_AUDIO_FRONTEND_OPENAPI_CONFIG"
 
-_REFERENCE = re.compile(r"(?P<literal>\$\$\{)|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
+_NAME = rf"[A-Za-z_][A-Za-z0-9_]*|{secret_files.PREFIX}{secret_files.PATH_PATTERN}"
+_REFERENCE = re.compile(rf"(?P<literal>\$\$\{{)|\$\{{(?:(?P<name>{_NAME})\}})?")
 _UNKNOWN = object()  # stands for a value that could not be expanded; no field accepts it
 
 Locate = Callable[[Location, str, str], Problem]
@@ -82,6 +85,7 @@ class ConfigSummary:
     groups: frozenset[str]
     keys: dict[str, KeySummary]
     sets_admin_token: bool = False
+    servers: frozenset[str] | None = None  # None if the file could not be read
 
 
 def load_config(
@@ -136,9 +140,10 @@ def _load_policy(main: Mapping[str, Any], folder: Path, environ: Mapping[str, st
     """Loads the policy file, which holds further `apis`. The main document names it, or else a variable does."""
     if main.get("openapi_config") is not None:
         try:
-            _, (path,) = build_config({"openapi_config": main["openapi_config"]}, folder, environ)
+            path = build_config({"openapi_config": main["openapi_config"]}, folder, environ)[0].openapi_config
         except ConfigError:
             return None  # reported with the main file
+        assert path is not None
     elif named := environ.get(POLICY_VARIABLE, "").strip():
         path = Path(named).expanduser().absolute()
     else:
@@ -183,25 +188,29 @@ def build_config(
     *,
     files_must_exist: bool = True,
 ) -> tuple[Config, tuple[Path, ...]]:
-    """Expands and validates a plain document. Gives the config and the files it names, or ConfigError."""
-    context = ValidationContext(folder, files_must_exist)
-    expanded, unset, malformed = _expand(document, environ)
-    config, errors = _validate(expanded, context)
+    """Expands and validates a plain document. Gives the config and the files it names, or ConfigError.
+
+    It reads whatever file a `${file:PATH}` names, so a document from the console must be checked for those first.
+    """
+    context, secrets = ValidationContext(folder, files_must_exist), SecretFiles(folder)
+    expanded, unset, malformed = _expand(document, environ, secrets)
+    config, errors = _validate(expanded, context, secrets)
     if config is None:
         raise _sorted_error([locate(*found) for found in (*unset, *malformed, *errors)])
-    return config, tuple(dict.fromkeys(context.files))
+    return config, tuple(dict.fromkeys((*context.files, *secrets.paths)))
 
 
 def load_summary(
     path: Path, environ: Mapping[str, str], console_groups: ConsoleGroups = _no_groups
 ) -> ConfigSummary:
-    """As strict as `load_config`, except that only `state` needs its variables, and no named file is read."""
+    """As strict as `load_config`, except that only `state` needs its variables, and no named file need exist."""
     source, document = read_source(path)
     context = ValidationContext(path.absolute().parent, files_must_exist=False)
     document = _with_console_groups(document, context.folder, environ, console_groups)
-    expanded, unset, errors = _expand(document, environ)
+    secrets = SecretFiles(context.folder)
+    expanded, unset, errors = _expand(document, environ, secrets)
     errors += [found for found in unset if found.location == ("state",)]
-    errors += _validate(expanded, context)[1]
+    errors += _validate(expanded, context, secrets)[1]
     if errors or source.has_duplicates:
         raise _sorted_error([*source.duplicates(), *(source.problem(*found) for found in errors)])
     state = {"state": expanded["state"]} if "state" in expanded else {}
@@ -213,6 +222,7 @@ def load_summary(
             for name, key in _known(expanded.get("access_keys", {})).items()
         },
         sets_admin_token=document.get("admin_token") is not None,
+        servers=frozenset(_known(expanded.get("servers", {}))),
     )
 
 
@@ -238,6 +248,7 @@ def load_proxy(path: Path, environ: Mapping[str, str]) -> SecretStr | None:
 
 
 def variables_in(text: str) -> list[str]:
+    """What a text refers to: `NAME` for a variable, and `file:PATH` for a file."""
     return [match["name"] for match in _REFERENCE.finditer(text) if match["name"]]
 
 
@@ -280,9 +291,9 @@ def _coerce_scalar(value: Any, kind: Any, location: Location) -> Any:
 
 
 def _expand(
-    document: Mapping[str, Any], environ: Mapping[str, str]
+    document: Mapping[str, Any], environ: Mapping[str, str], secrets: SecretFiles
 ) -> tuple[Any, list[FieldError], list[FieldError]]:
-    """The document with variables filled in, the unset variables, and the malformed references."""
+    """The document with its references filled in, those that have no value, and the malformed ones."""
     unset: list[FieldError] = []
     malformed: list[FieldError] = []
 
@@ -292,8 +303,13 @@ def _expand(
             if match["literal"]:
                 return "${"
             if name is None:
-                fix = "write ${NAME}, which takes no default, or $${ for a literal ${"
+                fix = "write ${NAME}, which takes no default, or ${file:PATH}, or $${ for a literal ${"
                 malformed.append(FieldError(location, "has a ${ that starts no variable reference", fix))
+            elif name.startswith(secret_files.PREFIX):
+                try:
+                    return secrets.read(name.removeprefix(secret_files.PREFIX))
+                except Invalid as error:
+                    unset.append(FieldError(location, str(error), error.fix))
             elif name not in environ:
                 fix = f"set {name} in the gateway's environment"
                 unset.append(FieldError(location, f"the environment variable {name} is not set", fix))
@@ -314,12 +330,18 @@ def _expand(
     return map_leaves(dict(document), expand), unset, malformed
 
 
-def _validate(expanded: Any, context: ValidationContext) -> tuple[Config | None, list[FieldError]]:
+def _validate(
+    expanded: Any, context: ValidationContext, secrets: SecretFiles
+) -> tuple[Config | None, list[FieldError]]:
     """The config, or the errors other than those of values that could not be expanded."""
     unknown: set[Location] = set()
     map_leaves(expanded, lambda value, _, location: unknown.add(location) if value is _UNKNOWN else None)
     try:
         config = Config.model_validate(expanded, context=context)
     except ValidationError as error:
-        return None, [found for found in translate_errors(error) if found.location not in unknown]
+        return None, [
+            FieldError(location, secrets.redact(message), secrets.redact(fix))
+            for location, message, fix in translate_errors(error)
+            if location not in unknown
+        ]
     return (None if unknown else config), []

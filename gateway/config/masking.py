@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
+from gateway.config import secret_files
 from gateway.config.introspect import is_url, map_leaves
 from gateway.config.values import PROXY_WORDS
 from gateway.config.yaml_reader import Location
@@ -13,8 +14,20 @@ from gateway.config.yaml_reader import Location
 MASK = "********"
 
 _TOKEN_LENGTH = 16  # a path segment of this length may be a token
-_BARE_REFERENCE = re.compile(r"(?i)\s*(?:(?:bearer|basic|token) +)?(?:\$\{[A-Za-z_]\w*\}:?)+\s*")
-_URL = re.compile(r"(?s)([^/?#]*://)?(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?(?:#(.*))?")
+_FILE = rf"\$\{{(?-i:{secret_files.PREFIX}){secret_files.PATH_PATTERN}\}}"
+_BARE_REFERENCE = re.compile(
+    rf"(?i)\s*(?:(?:bearer|basic|token) +)?(?:(?:\$\{{[A-Za-z_]\w*\}}|{_FILE}):?)+\s*"
+)
+_PART = rf"(?>{_FILE}|[^/?#])*"  # the slashes of a file's path do not end it
+_URL = re.compile(rf"(?s)({_PART}://)?(?:({_PART})@)?({_PART})([^?#]*)(?:\?([^#]*))?(?:#(.*))?")
+_SEGMENT = re.compile(rf"/({_PART})")
+
+# A name is made of words, small numbers and versions: knowledge-base, CustomerService.svc, v1beta1, 2031-06-30.
+_WORD_BREAK = re.compile(r"[-_.]|(?<=[a-z]{3})(?=[A-Z][a-z]{2})")
+_WORD = re.compile(r"[A-Za-z](?:[a-z]{0,14}|[a-z]{0,5}\d{1,2})|[A-Z]{2,4}|\d{1,4}|v\d+(?:alpha|beta)\d*")
+_UNPRONOUNCEABLE = re.compile(r"(?i)(?!https)[b-df-hj-np-tv-xz]{5}")
+_SAYS_SECRET = re.compile(r"(?i)secret|token|passw|api.?key|^(?:sk|pk|key)[-_]")
+_MAX_DIGITS = 8
 
 
 class _UrlPart(NamedTuple):
@@ -22,6 +35,17 @@ class _UrlPart(NamedTuple):
     prefix: str
     text: str
     secret: bool
+
+
+def _may_be_token(segment: str) -> bool:
+    """Whether a path segment is long, and does not read as a name."""
+    if len(segment) < _TOKEN_LENGTH:
+        return False
+    words = _WORD_BREAK.split(segment)
+    is_name = all(_WORD.fullmatch(word) and not _UNPRONOUNCEABLE.search(word) for word in words)
+    in_equal_groups = len(words) >= 4 and len(set(map(len, words))) == 1  # as licence keys are
+    has_many_digits = sum(map(str.isdigit, segment)) > _MAX_DIGITS
+    return not is_name or in_equal_groups or has_many_digits or bool(_SAYS_SECRET.search(segment))
 
 
 def _parts(url: str) -> Iterator[_UrlPart]:
@@ -33,8 +57,8 @@ def _parts(url: str) -> Iterator[_UrlPart]:
         yield _UrlPart("user", "", user, True)
     # Where a variable gives the start, what follows it may already be path.
     yield _UrlPart("host", "" if user is None else "@", host, scheme is None)
-    for index, segment in enumerate(path.split("/")[1:]):
-        yield _UrlPart(index, "/", segment, len(segment) >= _TOKEN_LENGTH)
+    for index, segment in enumerate(_SEGMENT.findall(path)):
+        yield _UrlPart(index, "/", segment, _may_be_token(segment))
     names: list[str] = []
     for item in [] if query is None else query.split("&"):
         name = found[0] if (found := re.match(r"[\w.\[\]-]{1,20}=(?=[^=])", item)) else ""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
-from gateway.config import load
+from gateway.config import load, secret_files
 from gateway.config.introspect import is_url, map_leaves
 from gateway.config.load import LoadedConfig
 from gateway.config.model import Config
@@ -40,7 +40,7 @@ def load_without_secrets(path: Path, environ: Mapping[str, str], also: Collectio
     document = {name: value for name, value in written.items() if name not in unwanted}
     if isinstance(document.get("approvals"), dict):
         document["approvals"] = {k: v for k, v in document["approvals"].items() if k == "fallback"}
-    document, incomplete = with_placeholders(document, environ)
+    document, incomplete = with_placeholders(document, environ, path.absolute().parent)
     own_groups = document.get("key_groups", {})
     if isinstance(own_groups, dict):
         referred: dict[str, Any] = {name: {} for name in _groups_referred_to(document)}
@@ -71,14 +71,23 @@ def _groups_referred_to(document: dict[str, Any]) -> list[str]:
 
 
 def with_placeholders(
-    document: dict[str, Any], environ: Mapping[str, str]
+    document: dict[str, Any], environ: Mapping[str, str], folder: Path | None = None
 ) -> tuple[dict[str, Any], set[Location]]:
-    """A copy with placeholders for unset variables, and the objects that got one. Never connect to those."""
+    """A copy with placeholders for unset variables, and the objects that got one. Never connect to those.
+
+    A `${file:PATH}` counts as set if it can be read from `folder`.
+    """
+    files = secret_files.SecretFiles(folder) if folder else None
     incomplete: set[Location] = set()
     dropped: set[Location] = set()
 
+    def is_set(name: str) -> bool:
+        if name.startswith(secret_files.PREFIX):
+            return files is not None and files.can_read(name.removeprefix(secret_files.PREFIX))
+        return name in environ
+
     def replace(value: Any, kind: Any, at: Location) -> Any:
-        if not isinstance(value, str) or all(name in environ for name in load.variables_in(value)):
+        if not isinstance(value, str) or all(map(is_set, load.variables_in(value))):
             return value
         incomplete.add(at[:2])
         if is_url(at) or at in (("public_url",), ("sign_in", "issuer")):

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
+from gateway.config import secret_files
 from gateway.config.introspect import type_at
 from gateway.config.load import LoadedConfig, build_config, variables_in
 from gateway.config.model import Api, Config, KeyGroup, Server
@@ -239,7 +240,10 @@ def _forbidden_fields(key: ObjectKey, written: Written, variables: tuple[str, ..
         key, written, lambda text, kind, at: used.extend((at, kind, v) for v in variables_in(str(text)))
     )
     for location, kind, name in used:
-        if kind is not SecretStr:  # any other field's value is shown somewhere
+        if name.startswith(secret_files.PREFIX):
+            fix = "write the value itself, or move this to the config file"
+            yield problem_at(location, "only the config file may read a file with ${file:PATH}", fix)
+        elif kind is not SecretStr:  # any other field's value is shown somewhere
             text = "the console may use a variable only in an address, a header's value or a client secret"
             yield problem_at(location, text, "write the value itself, or $${ for a literal ${")
         elif name not in variables:

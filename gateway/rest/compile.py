@@ -126,8 +126,9 @@ def _valid_upstreams(
         return
     if document.get("openapi_config") is not None:
         with suppress(ConfigError):
-            _, (policy,) = build_config({"openapi_config": document["openapi_config"]}, folder, environ)
-            yield from _valid_upstreams(policy, environ, is_policy=True)
+            config, _ = build_config({"openapi_config": document["openapi_config"]}, folder, environ)
+            assert config.openapi_config is not None
+            yield from _valid_upstreams(config.openapi_config, environ, is_policy=True)
     elif named := environ.get(POLICY_VARIABLE, "").strip():
         yield from _valid_upstreams(Path(named).expanduser().absolute(), environ, is_policy=True)
 
@@ -136,7 +137,7 @@ def _build_upstream(
     section: str, name: str, written: Any, folder: Path, environ: Mapping[str, str]
 ) -> tuple[Config, tuple[Path, ...]]:
     """An upstream with placeholders for its unset variables, and without its faulty operations."""
-    written = with_placeholders({section: {name: written}}, environ)[0][section][name]
+    written = with_placeholders({section: {name: written}}, environ, folder)[0][section][name]
     if section == "apis" and isinstance(written, dict) and isinstance(written.get("operations"), dict):
         valid = {}
         for operation, policy in written["operations"].items():

@@ -19,9 +19,10 @@ class GroupPolicy:
 
     is_combination = False
 
-    def __init__(self, settings: KeyGroup, name: str = "") -> None:
+    def __init__(self, settings: KeyGroup, name: str = "", *, checks_results: bool = False) -> None:
         self.name = name
         self.settings = settings
+        self.checks_results = checks_results  # whether one of its checks has the stage `result`
         acl = settings.mcp_tool_acl
         self.acl = Acl(acl.allowed_tools, acl.denied_tools, acl.allowed_tags)
         self._rules = [
@@ -39,6 +40,11 @@ class GroupPolicy:
     def name_length(self) -> int | None:
         """The longest portable name, or None if names are dotted."""
         return self.settings.max_name_length if self.settings.tool_names == "portable" else None
+
+    @property
+    def rewrites_results(self) -> bool:
+        """Whether any result may be changed so that it no longer meets its tool's `outputSchema`."""
+        return self.checks_results or bool(self.settings.redact)
 
     @property
     def lists_output_schemas(self) -> bool:
@@ -90,6 +96,9 @@ def add_up(groups: Sequence[KeyGroup]) -> KeyGroup:
         ),
         context_budget_tokens=min(budgets, default=None),
         result_budget_tokens=min(result_budgets, default=None),
+        redact=tuple(dict.fromkeys(name for group in groups for name in group.redact)),
+        refuse=tuple(dict.fromkeys(name for group in groups for name in group.refuse)),
+        checks=tuple(dict.fromkeys(name for group in groups for name in group.checks)),
         code_mode=any(group.code_mode for group in groups),
         tool_names="portable" if any(group.tool_names == "portable" for group in groups) else "dotted",
         max_name_length=min(group.max_name_length for group in groups),
@@ -98,12 +107,13 @@ def add_up(groups: Sequence[KeyGroup]) -> KeyGroup:
 
 _Members = tuple[GroupPolicy, ...]
 # By the members that affect a server, and by how its tools are listed.
-_ServerPolicies = WeakValueDictionary[tuple[_Members, tuple[int | None, bool, bool]], GroupPolicy]
+_ServerPolicies = WeakValueDictionary[tuple[_Members, tuple[object, ...]], GroupPolicy]
 
 
-def _list_format(group: GroupPolicy) -> tuple[int | None, bool, bool]:
+def _list_format(group: GroupPolicy) -> tuple[object, ...]:
     """All that the work cached for a server's tools depends on, besides the ACL and the rules."""
-    return group.name_length, group.settings.context_budget_tokens is not None, group.lists_output_schemas
+    is_budgeted = group.settings.context_budget_tokens is not None
+    return group.name_length, is_budgeted, group.lists_output_schemas, group.rewrites_results
 
 
 class Combination(GroupPolicy):
@@ -111,8 +121,10 @@ class Combination(GroupPolicy):
 
     is_combination = True
 
-    def __init__(self, members: _Members, settings: KeyGroup, shared: _ServerPolicies) -> None:
-        super().__init__(settings)
+    def __init__(
+        self, members: _Members, settings: KeyGroup, shared: _ServerPolicies, checks_results: bool
+    ) -> None:
+        super().__init__(settings, checks_results=checks_results)
         self._members = members
         self._shared = shared
         self._by_server: dict[str, tuple[tuple[str, ...], GroupPolicy]] = {}
@@ -143,7 +155,9 @@ class Combination(GroupPolicy):
         if (policy := self._shared.get(key)) is None:
             acl = add_up([member.settings for member in members]).mcp_tool_acl
             settings = self.settings.model_copy(update={"mcp_tool_acl": acl})
-            policy = self._shared[key] = _ServerCombination(members, settings, self._shared)
+            policy = self._shared[key] = _ServerCombination(
+                members, settings, self._shared, self.checks_results
+            )
         return policy
 
 
@@ -164,7 +178,10 @@ class Combinations:
     def of(self, members: _Members, weigh: Callable[[GroupPolicy], int]) -> Combination:
         """`weigh` is asked each time, since servers gain and lose tools."""
         group = self._recent.get(members) or Combination(
-            members, add_up([member.settings for member in members]), self._shared
+            members,
+            add_up([member.settings for member in members]),
+            self._shared,
+            any(member.checks_results for member in members),
         )
         return self._recent.put(members, group, weigh(group))
 

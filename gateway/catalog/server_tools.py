@@ -236,8 +236,8 @@ class ServerTools:
     def _expose(self, tool: Tool, group: GroupPolicy, own_name: bool) -> ExposedTool:
         name = tool.name if own_name else group.listed_name(tool.server, tool.name, openapi=tool.from_openapi)
         portable, rules = group.settings.tool_names == "portable", group.rules_for(tool.server, tool.name)
-        output_schema = (
-            group.lists_output_schemas or own_name or tool.has_view or "outputSchema" not in tool.definition
+        output_schema = "outputSchema" not in tool.definition or (
+            not group.rewrites_results and (group.lists_output_schemas or own_name or tool.has_view)
         )
         shared = self._shared.setdefault(
             (tool.name, name, portable, output_schema),

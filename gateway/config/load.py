@@ -187,13 +187,17 @@ def build_config(
     locate: Locate = _without_line,
     *,
     files_must_exist: bool = True,
+    beside: Config | None = None,
 ) -> tuple[Config, tuple[Path, ...]]:
     """Expands and validates a plain document. Gives the config and the files it names, or ConfigError.
 
     It reads whatever file a `${file:PATH}` names, so a document from the console must be checked for those first.
+    Its key groups may name the detectors and checks of `beside`.
     """
     context, secrets = ValidationContext(folder, files_must_exist), SecretFiles(folder)
     expanded, unset, malformed = _expand(document, environ, secrets)
+    if beside:
+        expanded |= {"detectors": beside.detectors, "checks": beside.checks}
     config, errors = _validate(expanded, context, secrets)
     if config is None:
         raise _sorted_error([locate(*found) for found in (*unset, *malformed, *errors)])

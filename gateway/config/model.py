@@ -18,6 +18,8 @@ from pydantic import (
 from gateway.config import values
 from gateway.config.credential import Credential as Credential
 from gateway.config.credential import upstream_conflicts
+from gateway.config.guardrails import Check as Check
+from gateway.config.guardrails import DetectorName, DetectorPattern, undefined_names
 from gateway.config.identity import Jwt as Jwt
 from gateway.config.identity import SignIn as SignIn
 from gateway.config.section import Conflicts, entries_of
@@ -559,6 +561,9 @@ class KeyGroup(Section):
     mcp_tool_acl: ToolAcl = ToolAcl()
     rules: tuple[Rule, ...] = ()
     approver: Approver | None = None
+    redact: tuple[values.Name, ...] = ()
+    refuse: tuple[values.Name, ...] = ()
+    checks: tuple[values.Name, ...] = ()
     context_budget_tokens: Annotated[values.Integer, Field(ge=400)] | None = None
     result_budget_tokens: Annotated[values.Integer, Field(ge=500)] | None = None
     code_mode: bool = False
@@ -622,6 +627,8 @@ class Config(Section):
     servers: dict[values.ServerName, Server] = {}
     apis: dict[values.ServerName, Api] = {}
     openapi_config: values.InputFile | None = None
+    detectors: dict[DetectorName, DetectorPattern] = {}
+    checks: dict[values.Name, Check] = {}
     key_groups: dict[values.Name, KeyGroup] = {}
     sign_in: SignIn | None = None
     jwt: Jwt | None = None
@@ -643,11 +650,15 @@ class Config(Section):
     def upstreams(self) -> dict[str, Server | Api]:
         return {**self.servers, **self.apis}
 
+    def checks_results_of(self, group: KeyGroup) -> bool:
+        return any("result" in check.stages for name, check in self.checks.items() if name in group.checks)
+
     @classmethod
     def conflicts(cls, given: Mapping[str, Any]) -> Conflicts:
         for name in entries_of(given.get("apis")):
             if name in entries_of(given.get("servers")):
                 yield ("apis", name), Invalid("a server has the same name", "rename one of them")
+        yield from undefined_names(given)
         groups = [str(name) for name in entries_of(given.get("key_groups"))]
         for section in ("sign_in", "jwt"):
             for value, group in entries_of(entries_of(given.get(section)).get("groups")).items():

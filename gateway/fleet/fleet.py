@@ -134,12 +134,7 @@ class Fleet:
     def apply(self, config: Config, rest: Mapping[str, RestApi]) -> None:
         """Switch to a config in one step, with no await in the middle. What is unchanged is kept."""
         self._chat_fallback = config.approvals.fallback == "chat"
-        self._groups = {
-            name: old
-            if (old := self._groups.get(name)) and old.settings == settings
-            else GroupPolicy(settings, name)
-            for name, settings in config.key_groups.items()
-        }
+        self._groups = {name: self._group_policy(config, name) for name in config.key_groups}
         self._combinations.keep_only(self._groups.values())
         self.forwarded_headers = frozenset(
             name for s in config.servers.values() for name in s.forward_headers
@@ -156,6 +151,13 @@ class Fleet:
                 settings = settings.model_copy(update={"proxy": config.proxy})
             self._apply_one(name, settings, rest.get(name))
         self.rebuild_catalog()
+
+    def _group_policy(self, config: Config, name: str) -> GroupPolicy:
+        old, settings = self._groups.get(name), config.key_groups[name]
+        checks_results = config.checks_results_of(settings)
+        if old and (old.settings, old.checks_results) == (settings, checks_results):
+            return old
+        return GroupPolicy(settings, name, checks_results=checks_results)
 
     def _apply_one(self, name: str, settings: Server | Api, rest: RestApi | None) -> None:
         self.limits.setdefault(name, UpstreamLimits(name, settings, self._shared_limits)).reconfigure(

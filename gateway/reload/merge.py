@@ -194,7 +194,9 @@ class ConfigMerger:
                 )
             written = written | {"document": str(upload).replace("${", "$${")}
         document = {key[0]: {key[1]: written}}
-        config, _ = build_config(document, folder, environ, problem_at, files_must_exist=False)
+        config, _ = build_config(
+            document, folder, environ, problem_at, files_must_exist=False, beside=file.config
+        )
         settings: BaseModel = getattr(config, key[0])[key[1]]
         if getattr(settings, "transport", None) == "stdio":
             raise ConfigError([Problem(_HOST_ONLY, field="transport")])

@@ -33,6 +33,7 @@ HEADINGS = {
     model.RateLimit: "Rate limit",
     model.CircuitBreaker: "Circuit breaker",
     model.HealthCheck: "Health check",
+    model.Check: "Checks",
     model.KeyGroup: "Key groups",
     model.ToolAcl: "Tool ACL",
     model.AccessKey: "Access keys",

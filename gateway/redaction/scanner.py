@@ -1,0 +1,129 @@
+"""Finds what a set of detectors matches in UTF-8 text."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import re2
+
+from gateway.redaction.detectors import FORMS
+from gateway.redaction.escapes import Unescaped
+
+# Each detector's name, with its pattern unless it is built in.
+Detectors = tuple[tuple[str, str | None], ...]
+
+_ESCAPE_LEVELS = 3  # of JSON in a string of JSON
+_CHEAP_BYTES = 64 * 1024
+_CHEAP_ESCAPES = 4000
+_CHEAP_MATCHES = 500
+# An operator's pattern may read to the end of the text for each match.
+_CHEAP_BYTES_READ = 4 * 1024 * 1024
+
+
+class TooCostly(Exception):
+    """The work is more than may be done on the event loop."""
+
+
+class Found(NamedTuple):
+    """The place of a match."""
+
+    start: int
+    end: int
+    detector: str
+
+
+def pattern_problem(pattern: str) -> str | None:
+    """Why an operator's pattern cannot be used."""
+    try:
+        compiled = _compile(pattern.encode())
+    except re2.error as error:
+        return f"is not an RE2 pattern ({error.args[0].decode(errors='replace')})"
+    if compiled.search(b""):
+        return "matches empty text"
+    return r"has \C, which can match a part of a character" if r"\C" in pattern.replace("\\\\", "") else None
+
+
+def _compile(pattern: bytes, *, any_bytes: bool = False) -> Any:
+    options = re2.Options()
+    options.never_capture, options.log_errors = True, False
+    if any_bytes:
+        options.encoding = re2.Options.Encoding.LATIN1
+    return re2.compile(pattern, options)
+
+
+@lru_cache(maxsize=256)
+def scanner_for(detectors: Detectors) -> "Scanner":
+    return Scanner(detectors)
+
+
+class Scanner:
+    """A set of detectors, compiled."""
+
+    def __init__(self, detectors: Detectors) -> None:
+        self._detectors = detectors
+        self._forms = [form for form in FORMS if (form.detector, None) in detectors]
+        self._own = [(name, _compile(pattern.encode())) for name, pattern in detectors if pattern]
+        # RE2 finds a candidate in one quick pass, but is slow to say which form it has.
+        any_form = b"|".join(form.pattern for form in self._forms)
+        self._any_form = _compile(any_form, any_bytes=True) if self._forms else None
+        self._which_form = re.compile(any_form)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A helper process compiles it once."""
+        return scanner_for, (self._detectors,)
+
+    def find(self, text: bytes, *, cheaply: bool = False) -> list[Found]:
+        """The matches in order. Those that overlap are joined, and none crosses a BOUNDARY.
+
+        With `cheaply`, raises TooCostly rather than take more than a few milliseconds.
+        """
+        if cheaply and (len(text) > _CHEAP_BYTES or text.count(b"\\") > _CHEAP_ESCAPES):
+            raise TooCostly
+        found: list[Found] = []
+        most = min(_CHEAP_MATCHES, _CHEAP_BYTES_READ // (len(text) + 1))
+        for count, match in enumerate(self._candidates(text, _ESCAPE_LEVELS)):
+            if cheaply and count >= most:
+                raise TooCostly
+            if match:
+                found.append(match)
+        return _joined(found) if len(found) > 1 else found
+
+    def _candidates(self, text: bytes, levels: int) -> Iterator[Found | None]:
+        """None stands for a false alarm. An operator's pattern may be about backslashes, so it sees each level."""
+        for name, pattern in self._own:
+            for match in pattern.finditer(text):
+                start, end = match.span()
+                yield Found(start, end, name) if end > start else None
+        if levels and b"\\" in text and len((inner := Unescaped(text)).text) < len(text):
+            place = inner.original_offset
+            for found in self._candidates(inner.text, levels - 1):
+                yield found and Found(place(found.start), place(found.end), found.detector)
+        elif self._any_form:
+            for match in self._any_form.finditer(text):
+                candidate = self._which_form.match(text, match.start())
+                assert candidate and candidate.lastindex
+                detector, _, locate = self._forms[candidate.lastindex - 1]
+                span = locate(text, *candidate.span(candidate.lastindex))
+                yield span and Found(*span, detector)
+
+
+def _joined(found: list[Found]) -> list[Found]:
+    found.sort()
+    joined = found[:1]
+    for match in found:
+        if match.start >= joined[-1].end:
+            joined.append(match)
+        elif match.end > joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=match.end)
+    return joined
+
+
+def replaced(text: bytes, found: list[Found]) -> bytes:
+    markers = {name: f"[redacted:{name}]".encode() for name in {match.detector for match in found}}
+    parts, done = [], 0
+    for start, end, detector in found:
+        parts += text[done:start], markers[detector]
+        done = end
+    parts.append(text[done:])
+    return b"".join(parts)

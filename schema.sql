@@ -162,7 +162,12 @@ CREATE TABLE approvals (
     person_id     TEXT,  -- who made the call
     client        TEXT,
     decider_id    TEXT,  -- the person whose name is in decided_by
-    deliveries    TEXT   -- JSON: what its caller had read, if a rule with "after" asked for it
+    deliveries    TEXT,  -- JSON: what its caller had read, if a rule with "after" asked for it
+    approved_by   TEXT,  -- who had approved it, if it was then withdrawn
+    sealed_error  TEXT,  -- why the call failed, which may quote the upstream
+    checked_at    DOUBLE PRECISION,  -- when someone looked into an unknown outcome
+    checked_by    TEXT,
+    check_note    TEXT
 );
 CREATE INDEX approvals_by_call ON approvals (fingerprint, created_at);
 CREATE INDEX approvals_by_state ON approvals (state, created_at);
@@ -189,6 +194,7 @@ CREATE TABLE calls (
     withheld_bytes BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX calls_by_time ON calls (at);
+CREATE INDEX calls_by_approval ON calls (approval_id, id) WHERE approval_id IS NOT NULL;
 CREATE INDEX calls_by_person ON calls (person_id, id) WHERE person_id IS NOT NULL;
 
 -- Sums of the audit log over spans of "step" seconds. gateway/store/traffic.py explains "server" and "band".

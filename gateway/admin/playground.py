@@ -14,6 +14,7 @@ from gateway.calls.request import Request
 from gateway.concurrency import CancelEvent
 from gateway.errors import Conflict, Forbidden
 from gateway.fleet.fleet import Fleet
+from gateway.observability.audit import AuditEntry
 from gateway.pacing import run_in_slices
 from gateway.protocol import jsonrpc, revisions
 from gateway.protocol.jsonrpc import Json
@@ -56,20 +57,23 @@ class Playground:
         if not isinstance(params, dict | None):
             raise invalid("params", "must be an object")
         caller = await self.callers.find(body, asker)
-        began = time.perf_counter()
+        began, entry = time.perf_counter(), AuditEntry()
         if isinstance(caller, Person) and caller.id == asker.id:
-            outcome = await self._send(replace(asker, role=None, client="playground"), method, params)
+            outcome = await self._send(replace(asker, role=None, client="playground"), method, params, entry)
         elif isinstance(caller, StoredKey) and asker.role == "admin":
             # Noted so that an admin cannot approve the call that they make with a key.
             used_by = asker.id if asker.kind == "person" else None
-            outcome = await self._send(replace(self._principal_of(caller), used_by=used_by), method, params)
+            outcome = await self._send(
+                replace(self._principal_of(caller), used_by=used_by), method, params, entry
+            )
         elif method == "tools/list":
             outcome = {"result": await self._list(self._principal_of(caller), asker)}
         else:
             raise Forbidden(
                 f"You may list and explain the tools of {caller.name}, but not search or call as them."
             )
-        return outcome | {"duration_ms": round((time.perf_counter() - began) * 1000, 2)}
+        seconds = time.perf_counter() - began - entry.approval_secs
+        return outcome | {"duration_ms": round(seconds * 1000, 2)}
 
     def _principal_of(self, caller: StoredKey | Person) -> Principal:
         if isinstance(caller, Person):
@@ -88,10 +92,20 @@ class Playground:
         listed: Json = jsonrpc.decode(self.fleet.view(principal).listing(False), max_depth=600)
         return listed
 
-    async def _send(self, principal: Principal, method: str, params: Json | None) -> Json:
+    async def _send(self, principal: Principal, method: str, params: Json | None, entry: AuditEntry) -> Json:
         client, buffers = _NonStreamingClient(), Buffers(self.budgets, principal.id)
         request = Request(
-            1, method, params or {}, revisions.NEWEST_LEGACY, {}, principal, None, {}, client, buffers
+            1,
+            method,
+            params or {},
+            revisions.NEWEST_LEGACY,
+            {},
+            principal,
+            None,
+            {},
+            client,
+            buffers,
+            audit=entry,
         )
         with buffers:
             reply = jsonrpc.decode_message((await self.answer(request))[1], max_depth=600)

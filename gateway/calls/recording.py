@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from gateway.calls.authorize import UnknownTool
 from gateway.calls.request import Request
+from gateway.catalog.catalog import readings_of
 from gateway.errors import RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.observability.audit import AuditLog
@@ -27,6 +28,7 @@ class Recorder:
         except UnknownTool:
             entry.server = self._fleet.catalog.server_with(entry.tool, request.principal.server) or ""
             entry.outcome = "denied" if entry.server else "unknown_tool"
+            entry.server = entry.server or self._server_withholding(entry.tool, request.principal.server)
             raise
         except Exception as error:
             if entry.outcome == "cancelled":
@@ -35,4 +37,14 @@ class Recorder:
         finally:
             if entry.tool or not only_if_sent:
                 entry.tool = entry.tool or str(request.params.get("name", request.method))
-                self._audit.record_call(request.principal, entry, time.perf_counter() - began)
+                self._audit.record_call(
+                    request.principal, entry, time.perf_counter() - began - entry.approval_secs
+                )
+
+    def _server_withholding(self, name: str, endpoint: str | None) -> str:
+        """The server that lists this tool though the catalog lacks it, as when it is held or disabled."""
+        for server, tool_name in readings_of(name, endpoint):
+            upstream = self._fleet.upstreams.get(server)
+            if upstream and any(tool.name == tool_name for tool in upstream.tools or ()):
+                return server
+        return ""

@@ -194,6 +194,12 @@ class ServerView(GroupView):
         )
 
 
+def readings_of(name: str, server: str | None) -> list[tuple[str, str]]:
+    """Each server and tool that a called name could mean. `server` is that of the caller's endpoint."""
+    prefixed = [name.partition(".")[::2], name.removeprefix("openapi__").partition("__")[::2]]
+    return [(server, name), *prefixed] if server else prefixed
+
+
 class Catalog:
     """Every server's tools and every group's policy at one moment. A change makes a new catalog."""
 
@@ -221,13 +227,9 @@ class Catalog:
 
     def server_with(self, name: str, server: str | None) -> str | None:
         """The server that has this tool, ignoring the ACL. Only the audit log may learn this."""
-        spellings = [
-            (server, name),
-            name.partition(".")[::2],
-            name.removeprefix("openapi__").partition("__")[::2],
-        ]
+        readings = readings_of(name, server)
         return next(
-            (own for own, tool in spellings if own in self.servers and tool in self.servers[own].tools), None
+            (own for own, tool in readings if own in self.servers and tool in self.servers[own].tools), None
         )
 
     def policy(self, group_name: str) -> GroupPolicy:

@@ -53,9 +53,14 @@ def list_approvals(states: tuple[str, ...], config_file: ConfigFile, as_json: bo
     rows = [views.describe(entry) for entry in entries]
     columns = ["id", "state", "approver", "key", "tool", "target", "warning", "arguments"]
     columns[4:4] = [name for name in ("client", "approvers") if any(row[name] for row in rows)]
+    columns[-1:-1] = [
+        name for name in ("reason", "checked_by", "check_note") if any(row[name] for row in rows)
+    ]
     if not as_json:
+        quoted = ("arguments", "approvers", "reason", "check_note")
         rows = [
-            row | {name: messages.as_data(row[name]) for name in ("arguments", "approvers")} for row in rows
+            row | {name: messages.as_data(row[name]) for name in quoted if row[name] is not None}
+            for row in rows
         ]
     output.listing(rows, columns, as_json=as_json, empty="There are no such approvals.")
     if more:
@@ -87,3 +92,33 @@ def approve(approval_id: str, config_file: ConfigFile) -> None:
 def reject(approval_id: str, reason: str | None, config_file: ConfigFile) -> None:
     """Refuse the call."""
     _decide(config_file, approval_id, approve=False, reason=reason)
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="ID")
+@click.option("--reason", metavar="TEXT", help="Why. The caller is told.")
+@config_option
+def withdraw(approval_id: str, reason: str | None, config_file: ConfigFile) -> None:
+    """Take back an approval whose call has not been sent."""
+    from gateway.auth.principal import SHELL_ADMIN
+    from gateway.calls.approvals import review
+
+    reason = review.checked_reason(reason)
+    with _open_state(config_file) as database:
+        database.transact(review.Review(SHELL_ADMIN).withdraw, approval_id, reason)
+    click.echo(f"{approval_id} is withdrawn.")
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="ID")
+@click.option("--note", metavar="TEXT", help="What you found at the upstream.")
+@config_option
+def check(approval_id: str, note: str | None, config_file: ConfigFile) -> None:
+    """Mark an unknown outcome as checked."""
+    from gateway.auth.principal import SHELL_ADMIN
+    from gateway.calls.approvals import review
+
+    note = review.checked_reason(note, "note")
+    with _open_state(config_file) as database:
+        database.transact(review.Review(SHELL_ADMIN).mark_checked, approval_id, note)
+    click.echo(f"{approval_id} is marked as checked.")

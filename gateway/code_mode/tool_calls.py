@@ -1,6 +1,7 @@
 """The tool calls of one run. Each is a request of its own through the pipeline, as the run's caller."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -140,7 +141,8 @@ class ToolCalls:
             outcome = await self._call_once(name, arguments, buffers, continuation)
             if outcome.status != "input_required":
                 return outcome
-            continuation = await self._ask(outcome.result)
+            with self._request.audit.awaiting_approval() if outcome.approval else nullcontext():
+                continuation = await self._ask(outcome.result)
         raise CallFailure("upstream_error", f"The server asked for input {_MAX_ROUNDS} times over.")
 
     async def _call_once(self, name: str, arguments: Json, buffers: Buffers, continuation: Json) -> Outcome:
@@ -156,6 +158,7 @@ class ToolCalls:
             self.untrusted |= translate.UNTRUSTED in jsonrpc.meta_of(outcome.result)
             return outcome
         finally:
+            outer.audit.approval_secs += entry.approval_secs
             # An approval can give a call the result of an earlier one, which ran though this sent nothing.
             has_ended = entry.outcome in ("ok", "tool_error", "outcome_unknown")
             if entry.server and (has_ended or request.may_have_run):

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -56,6 +57,15 @@ class AuditEntry:
     result: bytes = b""
     withheld_bytes: int = 0  # by the result budget
     parent: str | None = None  # for a call made by code, the request id of its `run_code`
+    approval_secs: float = 0  # spent waiting for a person's decision, which is no part of the latency
+
+    @contextmanager
+    def awaiting_approval(self) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.approval_secs += time.perf_counter() - began
 
 
 class AuditLog:

@@ -9,7 +9,7 @@ ApproverLists = tuple[tuple[str, ...], ...]
 State = Literal[
     "pending", "approved", "claimed", "succeeded", "failed", "unknown", "rejected", "expired", "voided"
 ]
-Event = Literal["approve", "reject", "expire", "void", "claim", "succeed", "fail", "lose"]
+Event = Literal["approve", "reject", "withdraw", "expire", "void", "claim", "succeed", "fail", "lose"]
 
 STATES: tuple[State, ...] = get_args(State)
 OPEN: tuple[State, ...] = ("pending", "approved")
@@ -19,6 +19,7 @@ SPENT: tuple[State, ...] = ("claimed", "succeeded", "failed", "unknown")
 TRANSITIONS: dict[Event, tuple[tuple[State, ...], State]] = {
     "approve": (("pending",), "approved"),
     "reject": (OPEN, "rejected"),
+    "withdraw": (("approved",), "rejected"),
     "expire": (OPEN, "expired"),
     "void": (OPEN, "voided"),
     "claim": (("approved",), "claimed"),

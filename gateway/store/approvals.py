@@ -37,6 +37,10 @@ class Approval:
     person_id: str | None = None  # who made the call, also if they did so with a key in the playground
     client: str | None = None
     decider_id: str | None = None  # set if a person decided it in the console
+    approved_by: str | None = None  # set if it was withdrawn; `decided_by` is then who withdrew it
+    checked_at: float | None = None  # when someone looked into its unknown outcome
+    checked_by: str | None = None
+    check_note: str | None = None
 
     @property
     def person_name(self) -> str | None:
@@ -47,6 +51,7 @@ class Approval:
 _FIELDS = [field.name for field in fields(Approval)]
 # The column of `undelivered` is named `untold`.
 _COLUMNS = ", ".join(_FIELDS).replace("undelivered", "untold")
+_CHECKED = {None: "", True: " AND checked_at IS NOT NULL", False: " AND checked_at IS NULL"}
 
 
 def _in_clause(values: Collection[object]) -> str:
@@ -91,8 +96,17 @@ def sealed_call(db: Connection, approval_id: str) -> str:
     return str(db.execute("SELECT sealed FROM approvals WHERE id = ?", (approval_id,)).fetchone()[0])
 
 
-def newest(db: Connection, states: Collection[str], limit: int, before: float) -> list[Approval]:
-    condition = f"state {_in_clause(states)} AND created_at < ? ORDER BY created_at DESC LIMIT ?"
+def sealed_error(db: Connection, approval_id: str) -> str | None:
+    row = db.execute("SELECT sealed_error FROM approvals WHERE id = ?", (approval_id,)).fetchone()
+    return str(row[0]) if row[0] else None
+
+
+def newest(
+    db: Connection, states: Collection[str], limit: int, before: float, checked: bool | None = None
+) -> list[Approval]:
+    condition = (
+        f"state {_in_clause(states)} AND created_at < ?{_CHECKED[checked]} ORDER BY created_at DESC LIMIT ?"
+    )
     return _select(db, condition, *states, before, limit)
 
 
@@ -110,12 +124,13 @@ def newest_for(
     before: float,
     lists: Collection[ApproverLists],
     person_id: str,
+    checked: bool | None = None,
 ) -> list[Approval]:
     """Like `newest`, but only those that ask one of `lists`, and not this person's own."""
     if not lists:
         return []
     condition = (
-        f"state {_in_clause(states)} AND created_at < ? AND approvers {_in_clause(lists)}"
+        f"state {_in_clause(states)} AND created_at < ?{_CHECKED[checked]} AND approvers {_in_clause(lists)}"
         " AND COALESCE(person_id, '') <> ? ORDER BY created_at DESC LIMIT ?"
     )
     return _select(db, condition, *states, before, *map(_encode_lists, lists), person_id, limit)
@@ -197,7 +212,19 @@ def decide(
         "untold": undelivered,
     }
     event: Event = "approve" if approve else "reject"
+    if approval.state == "approved" and not approve:
+        event, columns["approved_by"] = "withdraw", approval.decided_by
     return bool(_transition(db, event, now, "id = ? AND expires_at > ?", (approval_id, now), **columns))
+
+
+def mark_checked(db: Connection, approval_id: str, by: str, note: str | None, now: float) -> bool:
+    """Records, once, that someone has looked into an unknown outcome. The state stays `unknown`."""
+    updated = db.execute(
+        "UPDATE approvals SET checked_at = ?, checked_by = ?, check_note = ?"
+        " WHERE id = ? AND state = 'unknown' AND checked_at IS NULL",
+        (now, by, note, approval_id),
+    )
+    return bool(updated.rowcount)
 
 
 def claim(db: Connection, approval_id: str, binding: str, process: str, now: float) -> bool:
@@ -209,8 +236,15 @@ def claim(db: Connection, approval_id: str, binding: str, process: str, now: flo
     return bool(_transition(db, "claim", now, condition, (approval_id, binding, now), process=process))
 
 
-def finish(db: Connection, approval_id: str, event: Event, undelivered: str | None, now: float) -> None:
-    _transition(db, event, now, "id = ?", (approval_id,))
+def finish(
+    db: Connection,
+    approval_id: str,
+    event: Event,
+    undelivered: str | None,
+    now: float,
+    sealed_error: str | None = None,
+) -> None:
+    _transition(db, event, now, "id = ?", (approval_id,), sealed_error=sealed_error)
     if undelivered is not None:
         has_room = _undelivered_bytes_beside(db, approval_id) < MAX_UNDELIVERED_BYTES_PER_KEY
         db.execute(

@@ -1,11 +1,27 @@
 """The audit log and the breakers' history."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from gateway.errors import FailureCode
 from gateway.store import result_sizes, traffic
 from gateway.store.connection import Connection, insert_rows
 from gateway.store.result_sizes import LARGE_BYTES, ResultSize
+
+OUTCOMES: tuple[str, ...] = (
+    *(
+        "ok",
+        "tool_error",
+        "rpc_error",
+        "denied",
+        "unknown_tool",
+        "input_required",
+        "cancelled",
+        "internal_error",
+    ),
+    *get_args(FailureCode),
+)
+FAILED = "failed"  # as a filter, every outcome that the overview counts as an error
 
 _ROWS_PER_PRUNE = 5000
 # What these return is part of what other calls saved.
@@ -21,6 +37,7 @@ _FILTERS = {
     "outcome": "outcome = ?",
     "request_id": "request_id = ?",
     "parent": "parent = ?",
+    "approval_id": "approval_id = ?",
     "since": "at >= ?",
     "until": "at < ?",
     "cursor": "id < ?",
@@ -78,11 +95,19 @@ def _result_sizes(calls: Sequence[CallRecord]) -> Iterator[ResultSize]:
 
 
 def calls(db: Connection, filters: Mapping[str, Any], limit: int) -> list[tuple[int, CallRecord]]:
-    condition = " AND ".join(["1 = 1", *(_FILTERS[name] for name in filters)])
+    clauses, values = ["1 = 1"], list[Any]()
+    for name, value in filters.items():
+        if (name, value) == ("outcome", FAILED):
+            clauses.append(f"outcome NOT IN ({', '.join('?' * len(traffic.NOT_ERRORS))})")
+            values.extend(traffic.NOT_ERRORS)
+        else:
+            clauses.append(_FILTERS[name])
+            values.append(value)
+    condition = " AND ".join(clauses)
     query = (
         f"SELECT id, {', '.join(CallRecord._fields)} FROM calls WHERE {condition} ORDER BY id DESC LIMIT ?"
     )
-    return [(row[0], CallRecord(*row[1:])) for row in db.execute(query, (*filters.values(), limit))]
+    return [(row[0], CallRecord(*row[1:])) for row in db.execute(query, (*values, limit))]
 
 
 def breaker_history(db: Connection, server: str, limit: int) -> list[BreakerRecord]:
@@ -103,7 +128,7 @@ def prune(db: Connection, before: float) -> bool:
     db.execute("DELETE FROM breaker_history WHERE at < ?", (before,))
     db.execute(
         "DELETE FROM approvals WHERE changed_at < ? AND untold = 0"
-        " AND state IN ('succeeded', 'failed', 'rejected', 'expired', 'voided')",
-        (before,),
+        " AND (state IN ('succeeded', 'failed', 'rejected', 'expired', 'voided') OR checked_at < ?)",
+        (before, before),
     )
     return False

@@ -52,8 +52,8 @@ def add_document(
 
 
 def approval_counts(db: Connection, now: float) -> tuple[int, int]:
-    """Those that wait for a decision, and those whose outcome is unknown."""
-    query = "SELECT COUNT(*) FROM approvals WHERE state = ? AND expires_at > ?"
+    """Those that wait for a decision, and those whose outcome is unknown and has not been checked."""
+    query = "SELECT COUNT(*) FROM approvals WHERE state = ? AND expires_at > ? AND checked_at IS NULL"
     pending, unknown = (
         db.execute(query, values).fetchone()[0] for values in (("pending", now), ("unknown", 0))
     )

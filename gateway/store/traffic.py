@@ -18,7 +18,7 @@ NO_BAND = -1
 
 _BAND_RATIO = 1.2
 _SHORTEST_MS = 0.1
-_NOT_ERRORS = frozenset({"ok", "input_required", "approval_pending", "cancelled"})
+NOT_ERRORS = frozenset({"ok", "input_required", "approval_pending", "cancelled"})
 
 
 class TrafficRow(NamedTuple):
@@ -45,7 +45,7 @@ def sums_of(calls: Iterable[tuple[float, str, str, float]]) -> list[TrafficRow]:
     minutes: dict[tuple[int, str, int, bool], list[float]] = defaultdict(list)
     for at, server, outcome, ms in calls:
         band = int(math.log(max(ms / _SHORTEST_MS, 1), _BAND_RATIO))
-        minutes[int(at) // 60 * 60, server, band, outcome not in _NOT_ERRORS].append(ms)
+        minutes[int(at) // 60 * 60, server, band, outcome not in NOT_ERRORS].append(ms)
     sums: dict[tuple[int, int, str, int], tuple[int, int, float]] = defaultdict(lambda: (0, 0, 0.0))
     for (minute, server, band, failed), durations in minutes.items():
         count, ms = len(durations), sum(durations)

@@ -16,10 +16,11 @@ from tests.support.waiting import eventually
 
 async def test_every_route_replies_as_documented(start_gateway, upstream):
     upstream.add_tool("write")
+    upstream.add_tool("lost", lambda call: call.http.respond(502))
     server = upstream.entry(
         pin_tools=True,
-        tools={"write": {"approval": "required", "approver": "console"}},
-        circuit_breaker={"failures": 1},
+        tools={name: {"approval": "required", "approver": "console"} for name in ("write", "lost")},
+        circuit_breaker={"failures": 2},
     )
     audit = {"arguments": True, "results": True}
     gateway = await start_gateway(config_for({"mock": server}, audit=audit, approvals={"wait_secs": 0}))
@@ -83,6 +84,14 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
         [approval] = await items("/approvals?state=pending")
         await send(f"GET /approvals/{approval['id']}")
         await send(f"POST /approvals/{approval['id']}/{decision}")
+    [approved] = await items("/approvals?state=approved&brief=true")
+    await send(f"POST /approvals/{approved['id']}/withdraw", {"reason": "Too soon."})
+    await client.call("mock.lost")
+    [lost] = await items("/approvals?state=pending")
+    await send(f"POST /approvals/{lost['id']}/approve")
+    await client.call("mock.lost")
+    await send(f"POST /approvals/{lost['id']}/check", {"note": "It ran."})
+    await items("/call-outcomes")
 
     upstream.add_tool("added")
     await eventually(lambda: upstream.listeners)
@@ -91,7 +100,8 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
     await send("POST /mcp-servers/mock/tool-changes/added/accept", {"digest": change["digest"]})
 
     upstream.intercept = lambda http: http.respond(500)
-    await client.call("mock.echo")
+    for _ in range(2):
+        await client.call("mock.echo")
     for target in ("/mcp-servers/mock/breaker-history", "/calls", "/revisions"):
         await items(target)
     for target in ("/overview", "/calls.csv", "/revisions/2", "/export", "/config-schema", "/openapi.json"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import trio
 
-from gateway.calls.approvals import messages
+from gateway.calls.approvals import messages, views
 from gateway.calls.approvals.repository import ApprovalRepository, Waiters, failing_closed
 from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest, UnknownTool
 from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome
@@ -63,8 +63,8 @@ class ApprovalExecutor:
     def __init__(self, repository: ApprovalRepository, authorizer: Authorizer) -> None:
         self._repository = repository
         self._authorizer = authorizer
-        # Endings that could not be written, with the sealed reply if any. The sweeper tries again.
-        self.unrecorded: dict[str, tuple[Event, str | None]] = {}
+        # Endings that could not be written, with the sealed reply and error if any. The sweeper tries again.
+        self.unrecorded: dict[str, tuple[Event, str | None, str | None]] = {}
         self._running: list[str] = []
 
     def is_in_progress(self, approval_id: str) -> bool:
@@ -141,16 +141,19 @@ class ApprovalExecutor:
 
     async def _record(self, call: ApprovedCall) -> None:
         """If the caller has left, the reply is kept for it. It may leave during the write, hence the loop."""
-        approval_id = call.approval.id
+        approval_id, why = call.approval.id, messages.why_failed(call.ending)
+        sealed_error = why and views.seal_error(self._repository.sealer, approval_id, why)
         while True:
             kept = None
             if call.ending and _has_left(call.request):
                 kept = self._repository.seal_ending(approval_id, call.ending)
             try:
-                await self._repository.change(approvals.finish, approval_id, call.event, kept, time.time())
+                await self._repository.change(
+                    approvals.finish, approval_id, call.event, kept, time.time(), sealed_error
+                )
             except StateError as error:
                 log.error("the outcome of approval %s is not recorded yet: %s", approval_id, error)
-                self.unrecorded[approval_id] = call.event, kept
+                self.unrecorded[approval_id] = call.event, kept, sealed_error
                 return
             if kept or not call.ending or not _has_left(call.request):
                 return
@@ -158,7 +161,10 @@ class ApprovalExecutor:
     async def record_again(self, approval_id: str) -> None:
         """Write an ending that could not be written before. Raises StateError."""
         if unrecorded := self.unrecorded.get(approval_id):
-            await self._repository.change(approvals.finish, approval_id, *unrecorded, time.time())
+            event, kept, sealed_error = unrecorded
+            await self._repository.change(
+                approvals.finish, approval_id, event, kept, time.time(), sealed_error
+            )
             self.unrecorded.pop(approval_id, None)
 
     async def outcome(self, request: Request, approval_id: str, waiters: Waiters) -> Outcome:
@@ -189,9 +195,9 @@ class ApprovalExecutor:
             return None
         if waiting.cancelled_caught:
             return messages.not_run(approval, first_report=False)
-        event, kept = self.unrecorded.get(approval_id, ("lose", None))
+        event, kept, sealed_error = self.unrecorded.get(approval_id, ("lose", None, None))
         if kept:
-            self.unrecorded[approval_id] = event, None
+            self.unrecorded[approval_id] = event, None, sealed_error
             return _deliver(await self._repository.open_ending(approval, kept))
         await self.record_again(approval_id)
         undelivered, sealed = await self._repository.change(approvals.collect, approval_id, time.time())

@@ -123,7 +123,11 @@ class ApprovalFlow:
             if approval.state == "pending":
                 status = f"Waiting for approval at {self._notifier.link_to(approval)}"
                 async with reporting_progress(request, status):
-                    with request.client.gone.cancels(), trio.move_on_after(secs):
+                    with (
+                        request.audit.awaiting_approval(),
+                        request.client.gone.cancels(),
+                        trio.move_on_after(secs),
+                    ):
                         await waiters.decided.wait()
                 approval = await self._repository.current(approval.id)
             if approval.state == "pending":
@@ -137,7 +141,12 @@ class ApprovalFlow:
         async with self._repository.waiting_or_voiding(request, approval.id) as waiters:
             form, action = _form((await self._repository.subject(approval.id)).question), None
             async with reporting_progress(request, "Waiting for the user's approval"):
-                with suppress(RpcError), request.client.gone.cancels(), waiters.decided.cancels():
+                with (
+                    request.audit.awaiting_approval(),
+                    suppress(RpcError),
+                    request.client.gone.cancels(),
+                    waiters.decided.cancels(),
+                ):
                     response = await request.session.ask(request.client.send, "elicitation/create", form)
                     action = response.get("action")
             if action in _FORM_ANSWERS:

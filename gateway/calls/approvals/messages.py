@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from gateway.calls.outcome import ApprovalRef, Outcome
-from gateway.errors import CallFailure, FailureCode
+from gateway.errors import CallFailure, FailureCode, RpcError
 from gateway.policy.approval import OPEN, ApproverLists
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
@@ -13,6 +13,8 @@ from gateway.store.approvals import Approval
 
 CONFIRM_TOOL = "confirm_call"
 APPROVERS_CHANGED = "its approvers have changed"
+
+_MAX_ERROR_LENGTH = 500
 
 _PLAIN = re.compile(r"[\w.:/{}-]+( /[\w.:/{}-]*)?", re.ASCII)
 # Characters that count as printable, but are invisible or look like a closing quote.
@@ -123,6 +125,22 @@ def not_run(approval: Approval, *, first_report: bool) -> Outcome:
         return _refusal("timeout", "Time ran out before the call was sent, so it did not run.", approval)
     cause = f"is void because {approval.reason}" if approval.state == "voided" else "has expired"
     return _refusal("approval_invalid", f"The approval {cause}. The call did not run.", approval)
+
+
+def why_failed(ending: Outcome | RpcError | None) -> str | None:
+    """For approvers: how a claimed call went wrong, with the start of the error that its caller got."""
+    if isinstance(ending, RpcError):
+        lead, text = f"The server answered with the JSON-RPC error {ending.code}: ", ending.message
+    elif ending is None or ending.status == "ok":
+        return None
+    else:
+        content = ending.result.get("content")
+        first = content[0] if isinstance(content, list) and content else None
+        text = first.get("text") if isinstance(first, dict) else None
+        lead = "The tool answered with an error: " if ending.status == "tool_error" else ""
+    if not (isinstance(text, str) and text):
+        return f"{lead}(no text)"
+    return lead + text[:_MAX_ERROR_LENGTH] + ("…" if len(text) > _MAX_ERROR_LENGTH else "")
 
 
 def what_changed(approval: Approval, binding: str, approvers: ApproverLists) -> str:

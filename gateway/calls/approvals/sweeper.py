@@ -8,7 +8,7 @@ from typing import NoReturn
 import trio
 
 from gateway.auth.authenticator import Authenticator
-from gateway.calls.approvals import messages
+from gateway.calls.approvals import messages, views
 from gateway.calls.approvals.execute import ApprovalExecutor
 from gateway.calls.approvals.repository import ApprovalRepository
 from gateway.calls.client_sessions import ClientSessions
@@ -22,6 +22,7 @@ log = logging.getLogger("gateway")
 
 _BUSY_SECS = 0.2
 _QUIET_SECS = 5
+_NEVER_SENT = "The state failed just before the call was to be sent. The call did not run."
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class ApprovalSweeper:
         for approval in own:
             # The claim was committed but reported as failed, so the call was never sent.
             if approval.state == "claimed" and not executor.is_in_progress(approval.id):
-                await repository.change(approvals.finish, approval.id, "fail", None, now)
+                why = views.seal_error(repository.sealer, approval.id, _NEVER_SENT)
+                await repository.change(approvals.finish, approval.id, "fail", None, now, why)
         overdue = any(approval.state in OPEN and approval.expires_at <= now for approval in unfinished)
         if overdue or await repository.database.read(approvals.has_expired_undelivered, now):
             await repository.change(approvals.expire, now)

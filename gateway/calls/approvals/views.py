@@ -48,7 +48,16 @@ class Entry(NamedTuple):
     """An approval to be shown. Its `Subject` is decrypted but not parsed, since it may be a megabyte."""
 
     summary: Json
-    subject: bytes
+    subject: bytes  # empty in a brief entry
+
+
+def seal_error(sealer: Sealer, approval_id: str, text: str) -> str:
+    """Encrypted, since it may quote the upstream."""
+    return sealer.seal(text.encode(errors="replace"), f"approvals/{approval_id}/error")
+
+
+def open_error(sealer: Sealer, approval_id: str, sealed: str) -> str:
+    return sealer.open(sealed, f"approvals/{approval_id}/error").decode()
 
 
 def state_of(approval: Approval, now: float) -> State:
@@ -60,6 +69,7 @@ def summary(approval: Approval, now: float) -> Json:
         "id": approval.id,
         "state": state_of(approval, now),
         "key": approval.key_name,
+        "tool": approval.tool,
         "person": approval.person_name,
         "client": approval.client,
         "approver": approval.approver,
@@ -70,10 +80,16 @@ def summary(approval: Approval, now: float) -> Json:
         "expires_at": iso(approval.expires_at) if approval.state in OPEN else None,
         "decided_by": approval.decided_by,
         "reason": approval.reason,
+        "approved_by": approval.approved_by,
+        "checked_at": iso(approval.checked_at),
+        "checked_by": approval.checked_by,
+        "check_note": approval.check_note,
     }
 
 
 def describe(entry: Entry) -> Json:
+    if not entry.subject:
+        return entry.summary
     subject = Subject(**jsonrpc.decode_exact(entry.subject, max_depth=600))
     return {**entry.summary, **vars(subject), "question": subject.question}
 

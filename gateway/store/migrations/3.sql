@@ -18,3 +18,10 @@ CREATE TABLE labels (
     PRIMARY KEY (holder, label, source)
 );
 ALTER TABLE approvals ADD COLUMN deliveries TEXT;
+
+ALTER TABLE approvals ADD COLUMN approved_by TEXT;
+ALTER TABLE approvals ADD COLUMN sealed_error TEXT;
+ALTER TABLE approvals ADD COLUMN checked_at DOUBLE PRECISION;
+ALTER TABLE approvals ADD COLUMN checked_by TEXT;
+ALTER TABLE approvals ADD COLUMN check_note TEXT;
+CREATE INDEX calls_by_approval ON calls (approval_id, id) WHERE approval_id IS NOT NULL;

@@ -14,7 +14,7 @@ from gateway.web.admin.common import MAX_PAGE, current_principal, json_body, pag
 from gateway.web.admin.operation import Operation
 
 # Room for the longest reason, with each character escaped as a surrogate pair.
-_MAX_REJECTION_BYTES = 16 * MAX_REASON_LENGTH
+_MAX_BODY_BYTES = 16 * MAX_REASON_LENGTH
 
 
 def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -> None:
@@ -35,14 +35,22 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
         if not set(states) <= set(STATES):
             raise UsageError(f"state must be one or more of {', '.join(STATES)}")
         limit, cursor = page_size(MAX_PAGE), request.args.get("cursor")
-        entries, cursor = await database.read(review().newest, sealer, set(states), limit, cursor)
+        entries, cursor = await database.read(
+            review().newest,
+            sealer,
+            set(states),
+            limit,
+            cursor,
+            brief=bool(_flag("brief")),
+            checked=_flag("checked"),
+        )
         items = await views.encode_off_loop(current_principal().id, entries)
         return _reply(b'{"items":[%b],"next_cursor":%b}' % (items, jsonrpc.encode(cursor)))
 
     @api.get("/approvals/<approval_id>")
-    @Operation("Read an approval", models.Approval, access="everyone")
+    @Operation("Read an approval", models.Approval, query=models.BriefQuery, access="everyone")
     async def read_approval(approval_id: str) -> Response:
-        entry = await database.read(review().read, sealer, approval_id)
+        entry = await database.read(review().read, sealer, approval_id, bool(_flag("brief")))
         return _reply(await views.encode_off_loop(current_principal().id, [entry]))
 
     @api.post("/approvals/<approval_id>/approve")
@@ -56,12 +64,47 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
         "Refuse the call", models.Approval, body=models.Rejection, body_required=False, access="everyone"
     )
     async def reject_call(approval_id: str) -> Response:
-        body = await request.get_data(cache=True, as_text=False, parse_form_data=False)
-        if len(body) > _MAX_REJECTION_BYTES:
-            raise UsageError(f"the body is too large: reason must be at most {MAX_REASON_LENGTH} characters")
-        reason = checked_reason((await json_body()).get("reason")) if body.strip() else None
+        reason = await _optional_text("reason")
         await repository.change(review().decide, approval_id, False, reason)
         return await read_approval(approval_id)
+
+    @api.post("/approvals/<approval_id>/withdraw")
+    @Operation(
+        "Take back an approval whose call has not been sent",
+        models.Approval,
+        body=models.Rejection,
+        body_required=False,
+        access="everyone",
+    )
+    async def withdraw_approval(approval_id: str) -> Response:
+        await repository.change(review().withdraw, approval_id, await _optional_text("reason"))
+        return await read_approval(approval_id)
+
+    @api.post("/approvals/<approval_id>/check")
+    @Operation(
+        "Mark an unknown outcome as checked",
+        models.Approval,
+        body=models.OutcomeCheck,
+        body_required=False,
+        access="everyone",
+    )
+    async def mark_checked(approval_id: str) -> Response:
+        await repository.change(review().mark_checked, approval_id, await _optional_text("note"))
+        return await read_approval(approval_id)
+
+
+async def _optional_text(field: str) -> str | None:
+    body = await request.get_data(cache=True, as_text=False, parse_form_data=False)
+    if len(body) > _MAX_BODY_BYTES:
+        raise UsageError(f"the body is too large: {field} must be at most {MAX_REASON_LENGTH} characters")
+    return checked_reason((await json_body()).get(field), field) if body.strip() else None
+
+
+def _flag(name: str) -> bool | None:
+    text = request.args.get(name)
+    if text and text not in ("true", "false"):
+        raise UsageError(f"{name} must be true or false")
+    return text == "true" if text else None
 
 
 def _reply(body: bytes) -> Response:

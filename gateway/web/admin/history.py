@@ -17,6 +17,7 @@ from gateway.reload import diff
 from gateway.reload.manager import ConfigManager
 from gateway.store import audit, keys, revisions
 from gateway.store.db import Database
+from gateway.store.traffic import NOT_ERRORS
 from gateway.timestamps import iso
 from gateway.web.admin import models
 from gateway.web.admin.common import MAX_PAGE, current_person, page_reply, page_size
@@ -33,6 +34,7 @@ _TEXT_FILTERS = (
     "outcome",
     "request_id",
     "parent",
+    "approval_id",
 )
 # New columns go last, for those who read by position.
 _CSV_COLUMNS = (
@@ -73,6 +75,11 @@ def add_routes(
             {"id": number, **describe(record), **audit_log.content_of(record)} for number, record in records
         )
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
+
+    @api.get("/call-outcomes")
+    @Operation("List the outcomes that a call can have", models.list_of(models.CallOutcome), access="auditor")
+    async def list_outcomes() -> Json:
+        return {"items": [{"name": name, "failed": name not in NOT_ERRORS} for name in audit.OUTCOMES]}
 
     @api.get("/me/calls")
     @Operation(
@@ -162,7 +169,8 @@ async def _let_calls_be_written(audit_log: AuditLog) -> None:
 
 def _as_caller_saw_it(record: audit.CallRecord) -> audit.CallRecord:
     """A caller must not learn whether a tool that they may not use exists."""
-    return record._replace(outcome="unknown_tool", server="") if record.outcome == "denied" else record
+    is_hidden = record.outcome in ("denied", "unknown_tool")
+    return record._replace(outcome="unknown_tool", server="") if is_hidden else record
 
 
 def _describe_revision(revision: revisions.Revision) -> Json:
@@ -234,6 +242,10 @@ def read_filters(query: Mapping[str, str]) -> dict[str, Any]:
     for name, text in query.items():
         if not text or name == "limit":
             continue
+        if name == "outcome" and text not in (audit.FAILED, *audit.OUTCOMES):
+            raise UsageError(
+                f"unknown outcome {text[:50]!r}; use {audit.FAILED}, or one of {', '.join(audit.OUTCOMES)}"
+            )
         try:
             if name in _TEXT_FILTERS:
                 filters[name] = text
@@ -246,6 +258,10 @@ def read_filters(query: Mapping[str, str]) -> dict[str, Any]:
                     f"unknown filter {name[:50]!r}; use {', '.join(_TEXT_FILTERS)}, since or until"
                 )
         except ValueError:
-            kind = "the next_cursor of a page" if name == "cursor" else "a time such as 2031-06-30T17:00:00Z"
+            kind = (
+                "the next_cursor of a page"
+                if name == "cursor"
+                else "a date or a time such as 2031-06-30T17:00:00Z"
+            )
             raise UsageError(f"{name} must be {kind}") from None
     return filters

@@ -353,16 +353,16 @@ class NewPersonalKey(Model):
 
 
 class Approval(Model):
-    """A call that needs or needed a person's approval."""
+    """A call that needs or needed a person's approval. Only `brief` leaves out the optional fields."""
 
     id: str
     state: State
     key: str
     tool: str
-    arguments: Json
-    target: str
-    warning: str | None
-    question: str
+    arguments: Json = optional()
+    target: str = optional()
+    warning: str | None = optional()
+    question: str = optional()
     approver: Approver
     caller_waiting: bool
     created_at: datetime
@@ -373,6 +373,10 @@ class Approval(Model):
     person: str | None
     client: str | None
     approvers: list[list[str]]
+    approved_by: str | None = Field(description="Who had approved it, if it was withdrawn.")
+    checked_at: datetime | None
+    checked_by: str | None
+    check_note: str | None
     may_decide: bool
     own: bool
 
@@ -383,10 +387,23 @@ class Rejection(Model):
     reason: str | None = optional()
 
 
-class ApprovalQuery(PageQuery):
+class OutcomeCheck(Model):
+    """What was found when an unknown outcome was looked into."""
+
+    note: str | None = optional()
+
+
+class BriefQuery(Model):
+    """Whether to leave out the call, whose arguments may be a megabyte."""
+
+    brief: bool = optional()
+
+
+class ApprovalQuery(PageQuery, BriefQuery):
     """Which approvals to list."""
 
     state: str = optional(description="One or more states, separated by commas.")
+    checked: bool = optional(description="Only those that were, or were not, marked as checked.")
 
 
 class Call(Model):
@@ -414,6 +431,13 @@ class Call(Model):
     content_omitted: Literal["backlog", "quota"] = optional()
 
 
+class CallOutcome(Model):
+    """A way in which a call can end, and whether it counts as an error."""
+
+    name: str
+    failed: bool
+
+
 class CallFilters(Model):
     """Which calls match."""
 
@@ -424,7 +448,8 @@ class CallFilters(Model):
     address: str = optional()
     server: str = optional()
     tool: str = optional()
-    outcome: str = optional()
+    outcome: str = optional(description="An outcome, or `failed` for all that count as errors.")
+    approval_id: str = optional()
     request_id: str = optional()
     parent: str = optional()
     since: datetime = optional()

@@ -34,6 +34,8 @@ from gateway.calls.client_sessions import ClientSessions
 from gateway.calls.dispatch import Dispatcher
 from gateway.calls.input_required import SuspendedCalls
 from gateway.calls.kept_results import KeptResults
+from gateway.calls.label_registry import LabelRegistry
+from gateway.calls.labels import LabelStep
 from gateway.calls.limits import CallLimits
 from gateway.calls.outcome import Outcome
 from gateway.calls.pipeline import CallPipeline
@@ -43,6 +45,7 @@ from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
 from gateway.calls.result_budget import ResultBudget, ResultTurns
 from gateway.calls.result_reader import ResultReader
+from gateway.catalog.labels import LabelTable
 from gateway.cluster.bus import MessageBus
 from gateway.cluster.limits import SharedLimits
 from gateway.cluster.membership import Membership
@@ -128,7 +131,8 @@ class Services:
             accounts.load()
 
         # The path of a call.
-        authorizer = Authorizer(fleet, authenticator, accounts)
+        self._labels = labels = LabelStep(LabelRegistry(database, members, limits))
+        authorizer = Authorizer(fleet, authenticator, accounts, labels)
         self._approvals = approvals = ApprovalRepository(database, sealer, members.process)
         executor = ApprovalExecutor(approvals, authorizer)
         notifier = WebhookNotifier(
@@ -138,7 +142,7 @@ class Services:
             approvals, executor, authenticator, notifier, lambda: manager.config.approvals, status.draining
         )
         kept, turns = KeptResults(database, sealer, limits), ResultTurns()
-        reader, runners = ResultReader(fleet, authenticator, kept, turns), Runners(limits)
+        reader, runners = ResultReader(fleet, authenticator, kept, turns, labels), Runners(limits)
 
         async def run_code(request: Request, arguments: Json) -> Outcome:
             # The pipeline runs code, whose calls go through the pipeline.
@@ -152,8 +156,9 @@ class Services:
             flow,
             executor,
             CallLimits(fleet, limits, budgets.replies, self._shutdown),
-            Dispatcher(RequestStateCodec(sealer), self._shutdown),
+            Dispatcher(RequestStateCodec(sealer), self._shutdown, labels),
             ResultBudget(fleet, kept, turns),
+            labels,
             Recorder(fleet, audit),
         )
 
@@ -161,8 +166,8 @@ class Services:
         sessions = ClientSessions(limits, fleet)
         shared_sessions = SharedSessions(sessions, database, sealer, members, bus)
         subscriptions, suspended = (
-            Subscriptions(fleet, authenticator, accounts),
-            SuspendedCalls(members.process),
+            Subscriptions(fleet, authenticator, accounts, labels),
+            SuspendedCalls(members.process, labels),
         )
         resources = PromptsAndResources(fleet, authenticator, pipeline)
         methods = Methods(fleet, authenticator, pipeline, search, resources, subscriptions, suspended)
@@ -232,6 +237,7 @@ class Services:
             notifier.run,
             pins.run,
             kept.run,
+            labels.registry.run,
             runners.run,
             bus.run,
             shared_sessions.run,
@@ -253,6 +259,7 @@ class Services:
 
     def _configure_access(self, applied: AppliedConfig) -> None:
         self.authenticator.configure(applied.config, applied.keys, applied.admin_digest)
+        self._labels.table = LabelTable(applied.config.upstreams)
         self._sign_in.configure(applied.config.sign_in, applied.config.proxy)
 
     def begin_draining(self) -> None:

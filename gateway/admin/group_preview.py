@@ -86,8 +86,9 @@ def _reachable_rules(group: GroupPolicy, tool: Tool) -> Iterator[Json]:
     """The rules that a call of this tool can meet: none after one that matches every call."""
     for _, rules in group.rules_for(tool.server, tool.name):
         for number, rule in rules:
-            yield {"index": number, "action": rule.action, "conditional": rule.conditional}
-            if not rule.conditional:
+            is_conditional = rule.conditional or bool(rule.after)
+            yield {"index": number, "action": rule.action, "conditional": is_conditional}
+            if not is_conditional:
                 return
 
 

@@ -1,11 +1,14 @@
 """From a name and arguments to a call that its principal may make. Nothing here is sent anywhere."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gateway.accounts.registry import Accounts
 from gateway.auth.authenticator import Authenticator
+from gateway.calls.approvals import messages
 from gateway.calls.decision import CallDecision, decide_if_cheap, decide_off_loop
+from gateway.calls.labels import LabelStep
 from gateway.calls.request import Request
 from gateway.catalog.aliases import restore_names
 from gateway.catalog.catalog import Catalog
@@ -16,6 +19,7 @@ from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.pacing import run_in_slices
 from gateway.policy.approval import Approver, ApproverLists
+from gateway.policy.labels import Deliveries, Labels, labels_in, latest
 from gateway.protocol import jsonrpc, param_headers
 from gateway.protocol.jsonrpc import Json
 from gateway.rest.lenient_arguments import corrected_at_any_size
@@ -46,6 +50,14 @@ class AuthorizedCall:
     approval: Approval | None = None  # set once a person has approved it
     approvers: ApproverLists = ()  # whoever approves must match each list
     account: Account | None = None  # at the upstream, if that has a `credential`
+    held: Labels | None = None  # the caller's labels when it was judged, if a rule depends on any
+    deliveries: Deliveries = ()  # what the caller has read, if that is why it needs approval
+    least_approver: Approver | None = None  # of the caller's groups
+
+    @property
+    def source(self) -> str:
+        """What its content is labelled as."""
+        return self.tool.dotted
 
     @property
     def label(self) -> str:
@@ -64,6 +76,11 @@ class ResourceRequest:
     headers: Mapping[str, str]
     approval: None = None
     account: Account | None = None
+    held: None = None
+
+    @property
+    def source(self) -> str:
+        return self.upstream.name
 
     @property
     def label(self) -> str:
@@ -73,7 +90,10 @@ class ResourceRequest:
 class Authorizer:
     """Applies a key group's ACL and rules to a call."""
 
-    def __init__(self, fleet: Fleet, authenticator: Authenticator, accounts: Accounts) -> None:
+    def __init__(
+        self, fleet: Fleet, authenticator: Authenticator, accounts: Accounts, labels: LabelStep
+    ) -> None:
+        self._labels = labels
         self._accounts = accounts
         self._fleet = fleet
         self._authenticator = authenticator
@@ -123,9 +143,15 @@ class Authorizer:
                 exposed = self._find_anew(request, exposed.tool.dotted)  # it may have changed during a wait
         return await self._apply_rules(request, exposed, arguments)
 
-    async def authorize_anew(self, request: Request, dotted_name: str, arguments: Json) -> AuthorizedCall:
-        """An earlier call under the present config. It is refused as a new one would be."""
-        return await self._apply_rules(request, self._find_anew(request, dotted_name), arguments)
+    async def authorize_anew(
+        self, request: Request, dotted_name: str, arguments: Json, approval: Approval | None = None
+    ) -> AuthorizedCall:
+        """An earlier call under the present config. It is refused as a new one would be.
+
+        The labels for which `approval` was asked still count, even if they have ended since.
+        """
+        exposed = self._find_anew(request, dotted_name)
+        return await self._apply_rules(request, exposed, arguments, approval.deliveries if approval else ())
 
     def _find_anew(self, request: Request, dotted_name: str) -> ExposedTool:
         view = self._fleet.catalog.view(self._authenticator.refreshed(request.principal).group)
@@ -137,9 +163,10 @@ class Authorizer:
     async def reauthorize(
         self, request: Request, call: AuthorizedCall | ResourceRequest
     ) -> AuthorizedCall | ResourceRequest:
-        """The same call, checked again if the catalog or the caller's group has changed since."""
+        """The same call, checked again if the catalog, or the caller's group or labels, have changed since."""
+        held = None if call.held is None else labels_in(await self._labels.held_by(request.principal))
         principal, server = self._authenticator.refreshed(request.principal), call.upstream.name
-        if call.catalog is self._fleet.catalog and principal is request.principal:
+        if call.catalog is self._fleet.catalog and principal is request.principal and held == call.held:
             return call
         if isinstance(call, ResourceRequest):
             if server not in self._fleet.resource_router(principal).resource_lists:
@@ -147,35 +174,52 @@ class Authorizer:
             upstream = self._fleet.upstreams[server]
             call = replace(call, upstream=upstream, headers=forwarded_headers(request, upstream))
         else:
-            current = await self.authorize_anew(request, call.label, call.arguments)
+            current = await self.authorize_anew(request, call.label, call.arguments, call.approval)
             if current.approver and not call.approver:
                 text = "The tool now needs approval; call it again. The call did not run."
-                raise CallFailure("unavailable", text)
+                raise CallFailure("unavailable", _with_why(text, current.deliveries))
             call = replace(current, approval=call.approval)
         self._fleet.refuse_if_paused(server)
         return call
 
-    async def _apply_rules(self, request: Request, exposed: ExposedTool, arguments: Json) -> AuthorizedCall:
+    async def _apply_rules(
+        self, request: Request, exposed: ExposedTool, arguments: Json, earlier: Deliveries = ()
+    ) -> AuthorizedCall:
         for _ in range(_MAX_DECISIONS):
-            if (decision := decide_if_cheap(exposed, arguments)) is not None:
-                return self._authorized(request, exposed, arguments, decision)
-            decision = await decide_off_loop(request.principal.id, exposed, arguments)
+            judged, read = exposed, None
+            if exposed.after_labels:
+                read = await self._labels.held_by(request.principal) + earlier
+                exposed = self._find_anew(request, exposed.tool.dotted)  # it may have changed during a wait
+                judged = exposed.for_labels(labels_in(read))
+            if (decision := decide_if_cheap(judged, arguments)) is not None:
+                return self._authorized(request, exposed, arguments, decision, read)
+            decision = await decide_off_loop(request.principal.id, judged, arguments)
             # The tool, the rules or the caller's access may have changed during that wait.
             decided, exposed = exposed, self._find_anew(request, exposed.tool.dotted)
             if exposed.tool is decided.tool and exposed.rules == decided.rules:
-                return self._authorized(request, exposed, arguments, decision)
+                return self._authorized(request, exposed, arguments, decision, read)
         text = "The tool or its rules kept changing while the call was checked. The call did not run."
         raise CallFailure("unavailable", text)
 
     def _authorized(
-        self, request: Request, exposed: ExposedTool, arguments: Json, decision: CallDecision
+        self,
+        request: Request,
+        exposed: ExposedTool,
+        arguments: Json,
+        decision: CallDecision,
+        read: Deliveries | None,
     ) -> AuthorizedCall:
-        upstream = self._fleet.upstreams[exposed.tool.server]
+        upstream, least = self._fleet.upstreams[exposed.tool.server], None
+        deliveries = latest(read, decision.after) if read and decision.after else ()
         if decision.denied:
             text = (
                 "A rule of this key's group forbids this call, so it did not run. Do not try to get round it."
             )
-            raise CallFailure("policy_denied", text)
+            raise CallFailure("policy_denied", _with_why(text, deliveries))
+        if decision.approver:
+            group = self._authenticator.refreshed(request.principal).group
+            least = self._fleet.catalog.view(group).group.settings.approver
+            decision = decision.with_least_approver(least)
         headers = forwarded_headers(request, upstream)
         return AuthorizedCall(
             exposed.tool,
@@ -186,7 +230,14 @@ class Authorizer:
             headers,
             approvers=decision.approvers,
             account=self._accounts.find(request.principal, upstream),
+            held=None if read is None else labels_in(read),
+            deliveries=deliveries,
+            least_approver=least,
         )
+
+
+def _with_why(text: str, deliveries: Deliveries) -> str:
+    return f"{text} {messages.why(deliveries, time.time())}" if deliveries else text
 
 
 def forwarded_headers(request: Request, upstream: Upstream) -> dict[str, str]:

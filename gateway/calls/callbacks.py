@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable
 
+from gateway.auth.principal import Principal
 from gateway.calls.client_sessions import ClientSession
+from gateway.calls.labels import LabelStep
 from gateway.calls.request import Ask, Request
 from gateway.concurrency import CancelEvent
 from gateway.errors import RpcError
+from gateway.policy.labels import NO_LABELS
 from gateway.protocol import client_requests, jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.callbacks import Recipient
@@ -19,8 +22,10 @@ class CallCallbacks:
 
     __slots__ = (
         "_closed",
+        "_labels",
         "_open_questions",
         "_request",
+        "_source",
         "_token",
         "asked",
         "between_calls",
@@ -30,9 +35,18 @@ class CallCallbacks:
         "wants_progress",
     )
 
-    def __init__(self, request: Request, *, handles_input_required: bool, opens_urls: bool) -> None:
+    def __init__(
+        self,
+        request: Request,
+        labels: LabelStep,
+        source: str,
+        *,
+        handles_input_required: bool,
+        opens_urls: bool,
+    ) -> None:
         meta, session = jsonrpc.meta_of(request.params), request.session
         self._request = request
+        self._labels, self._source = labels, source
         self._token = meta.get("progressToken")
         self._closed = CancelEvent()
         self._open_questions = 0
@@ -43,7 +57,9 @@ class CallCallbacks:
         if self.capabilities and not opens_urls:
             self.capabilities = client_requests.without_url_elicitation(self.capabilities)
         self.between_calls: Recipient | None = (
-            SessionCallbacks(session, self.capabilities) if session else None
+            SessionCallbacks(session, self.capabilities, labels, request.principal, source)
+            if session
+            else None
         )
         level = meta.get(modern.LOG_LEVEL) if request.is_modern else session.log_level if session else None
         self.log_level: str | None = level if level in client_requests.LOG_LEVELS else None
@@ -59,7 +75,8 @@ class CallCallbacks:
         else:
             wanted = not request.is_modern
         if wanted and not self._closed.is_set():
-            request.client.notify(jsonrpc.notification(method, params))
+            message = jsonrpc.notification(method, params)
+            self._labels.notify(request.principal, self._source, request.client.notify, message)
 
     async def ask(self, method: str, params: Json) -> Json:
         request = self._request
@@ -76,6 +93,7 @@ class CallCallbacks:
         self._open_questions += 1
         try:
             with self._closed.cancels(), request.client.gone.cancels():
+                await self._labels.record_or_raise(request.principal, {self._source: NO_LABELS})
                 return await ask(method, _neutral(request.revision, method, params))
         finally:
             self._open_questions -= 1
@@ -86,11 +104,17 @@ class CallCallbacks:
 
 
 class SessionCallbacks:
-    """The way back to a legacy client between calls: its session's stream, if one is open."""
+    """The way back to a legacy client between calls: its session's stream, if one is open.
 
-    __slots__ = ("_capabilities", "_session")
+    What a server sends then belongs to no one tool, so it carries the labels of them all.
+    """
 
-    def __init__(self, session: ClientSession, capabilities: Json) -> None:
+    __slots__ = ("_capabilities", "_labels", "_principal", "_server", "_session")
+
+    def __init__(
+        self, session: ClientSession, capabilities: Json, labels: LabelStep, principal: Principal, source: str
+    ) -> None:
+        self._labels, self._principal, self._server = labels, principal, source.partition(".")[0]
         self._session = session
         self._capabilities = capabilities
 
@@ -98,13 +122,15 @@ class SessionCallbacks:
         if method != "notifications/message" or client_requests.is_logged(
             params.get("level"), self._session.log_level
         ):
-            self._session.notify(jsonrpc.notification(method, params))
+            message = jsonrpc.notification(method, params)
+            self._labels.notify(self._principal, self._server, self._session.notify, message)
 
     async def ask(self, method: str, params: Json) -> Json:
         session = self._session
         if session.streams and client_requests.can_be_asked(self._capabilities, method, params):
             stream = session.streams[-1]
             with stream.gone.cancels(), session.ended.cancels():
+                await self._labels.record_or_raise(self._principal, {self._server: NO_LABELS})
                 return await session.ask(stream.send, method, _neutral(session.revision, method, params))
         raise _cannot_be_asked(method)
 

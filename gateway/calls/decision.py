@@ -12,6 +12,7 @@ from gateway.errors import CallFailure
 from gateway.offload import pool
 from gateway.policy import rules
 from gateway.policy.approval import Approver, ApproverLists, approver_lists, strictest
+from gateway.policy.labels import NO_LABELS, Labels
 from gateway.policy.schema_cost import MAX_CHEAP_STEPS, MAX_CHEAP_STEPS_IF_INVALID, value_size
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
@@ -26,6 +27,11 @@ class CallDecision(NamedTuple):
     rule: int | None = None  # the index of the rule that decided
     approvers: ApproverLists = ()
     group: str | None = None  # the one that has that rule
+    after: Labels = NO_LABELS  # those for which a rule denied the call, or asks for approval
+
+    def with_least_approver(self, least: Approver | None) -> "CallDecision":
+        """Applies a group's `approver`, which never itself makes a call need approval."""
+        return self._replace(approver=strictest((self.approver, least))) if self.approver else self
 
 
 _ALLOWED = CallDecision()
@@ -42,7 +48,7 @@ def decide_if_cheap(exposed: ExposedTool, arguments: Json) -> CallDecision | Non
     for group, covering in exposed.rules:
         number, first = covering[0]
         if first.action == "deny" and not first.conditional:
-            return CallDecision(denied=True, rule=number, group=group)
+            return CallDecision(denied=True, rule=number, group=group, after=first.after)
     size = value_size(arguments)
     steps = schema_steps = validation.steps_to_check(tool, size)
     for rule in exposed.all_rules():
@@ -89,16 +95,21 @@ def _must_compile(exposed: ExposedTool) -> bool:
 
 def decision_from(exposed: ExposedTool, matches: Sequence[rules.Match | None]) -> CallDecision:
     """The strictest outcome. `matches` has the first matching rule of each group in `exposed.rules`."""
-    deciding, lists = _ALLOWED, list(exposed.tool.approvers)
+    deciding, lists, after = _ALLOWED, list(exposed.tool.approvers), NO_LABELS
     for (group, covering), match in zip(exposed.rules, matches, strict=True):
         if match is None:
             continue
         number, action, asked = match
+        rule = next(rule for place, rule in covering if place == number)
         if action == "deny":
-            return CallDecision(denied=True, rule=number, group=group)
-        lists += [tuple(rule.approvers) for place, rule in covering if place == number and rule.approvers]
+            return CallDecision(denied=True, rule=number, group=group, after=rule.after)
+        if action == "approve":
+            lists += [tuple(rule.approvers)] if rule.approvers else []
+            after |= rule.after
         if deciding.rule is None or strictest((deciding.approver, asked)) != deciding.approver:
             deciding = CallDecision(approver=asked, rule=number, group=group)
     if not (approver := strictest((exposed.tool.approver, deciding.approver))):
         return deciding
-    return deciding._replace(approver="console" if lists else approver, approvers=approver_lists(lists))
+    return deciding._replace(
+        approver="console" if lists else approver, approvers=approver_lists(lists), after=after
+    )

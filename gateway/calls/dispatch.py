@@ -10,6 +10,7 @@ import trio
 from gateway.calls.authorize import AuthorizedCall, ResourceRequest
 from gateway.calls.buffers import no_room_for_upstream_reply
 from gateway.calls.callbacks import CallCallbacks
+from gateway.calls.labels import LabelStep
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
@@ -67,7 +68,8 @@ class Attempt:
 class Dispatcher:
     """Surrounds a send with its deadline, and tells the breaker and the caller how it failed."""
 
-    def __init__(self, codec: RequestStateCodec, shutdown: SharedDeadline) -> None:
+    def __init__(self, codec: RequestStateCodec, shutdown: SharedDeadline, labels: LabelStep) -> None:
+        self._labels = labels
         self._codec = codec
         self._shutdown = shutdown
 
@@ -79,15 +81,19 @@ class Dispatcher:
         # An approved call is never handed back to its caller for input, where it could be replayed.
         callbacks = CallCallbacks(
             request,
+            self._labels,
+            source := call.source,
             handles_input_required=request.is_modern and not call.approval,
             opens_urls=call.upstream.may_elicit_urls,
         )
         upstream, outgoing = call.upstream, self._outgoing(request, call, callbacks)
         breaker, began, ticket = upstream.health.breaker, trio.current_time(), upstream.health.admit()
         upstream.calls_in_flight += 1
+        labels, is_answered = self._labels.table.of(source), False
         try:
             with self._shutdown.move_on_at(deadline) as scope:
                 yield Attempt(request, call, outgoing, ticket, scope, self._codec)
+                is_answered = True
                 return
             if scope.deadline < deadline:
                 text = "did not answer before the gateway stopped"
@@ -96,6 +102,7 @@ class Dispatcher:
                 raise no_room_for_upstream_reply()
             raise _timeout(upstream, outgoing, 0 if callbacks.asked else deadline - began)
         except RpcError as error:
+            is_answered = True
             breaker.succeeded(ticket)
             if error.code == translate.URL_ELICITATION_REQUIRED and not upstream.may_elicit_urls:
                 raise _url_withheld(upstream) from None
@@ -107,6 +114,9 @@ class Dispatcher:
             raise failure.for_caller(upstream.name, once=outgoing.once) from None
         finally:
             request.may_have_run |= outgoing.may_have_run
+            # A list of prompts or resources is no more content than a list of tools is.
+            if (is_answered or outgoing.may_have_run) and not outgoing.method.endswith("/list"):
+                self._labels.note(request, source, labels)
             callbacks.close()
             breaker.abandoned(ticket)
             upstream.end_call()

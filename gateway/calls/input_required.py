@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import trio
 
 from gateway.calls.buffers import ReplyDiscarded
+from gateway.calls.labels import LabelStep
 from gateway.calls.request import Handler, Request
 from gateway.calls.request_state import invalid_state
 from gateway.concurrency import CancelEvent
@@ -43,6 +44,7 @@ class _SuspendedCall:
         self.gone = CancelEvent()
         self.buffers = first.buffers.detach()
         self.identity = _identity(first)
+        self.origins = first.origins
         self.token = ""
         self.outcome: Json | bytes | Exception | None = None
         self.collected = trio.Event()
@@ -121,7 +123,8 @@ def _identity(request: Request) -> object:
 class SuspendedCalls:
     """The calls of this process that wait for a modern client's answers."""
 
-    def __init__(self, process: str) -> None:
+    def __init__(self, process: str, labels: LabelStep) -> None:
+        self._labels = labels
         self._prefix = f"{_PREFIX}{process}."
         self._waiting: dict[str, _SuspendedCall] = {}
 
@@ -158,6 +161,8 @@ class SuspendedCalls:
         request.buffers.request.take_over(call.buffers.request)
         request.buffers.reply.take_over(call.buffers.reply)
         call.collected.set()
+        if call.token:  # its outcome may have waited for minutes, and is delivered only now
+            await self._labels.record_or_raise(request.principal, call.origins)
         if isinstance(call.outcome, RpcError) and translate.url_elicitation_answer(request.params) is False:
             raise translate.error_for(request.revision, call.outcome)  # rather than ask again
         if isinstance(call.outcome, Exception):

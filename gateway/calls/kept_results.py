@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -35,6 +35,7 @@ class Header(NamedTuple):
     characters: int  # of its text
     whole_bytes: int
     untrusted: bool
+    origins: Mapping[str, Sequence[str]] | None = None  # as in `Request`; None from an older release
 
 
 class NotKept(Exception):

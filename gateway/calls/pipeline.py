@@ -14,6 +14,7 @@ from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest
 from gateway.calls.builtin_tools import BuiltinServices
 from gateway.calls.dispatch import Dispatcher
 from gateway.calls.encoding import encode_tool_outcome
+from gateway.calls.labels import LabelStep
 from gateway.calls.limits import CallLimits
 from gateway.calls.outcome import CallEnded, Outcome, Reply
 from gateway.calls.recording import Recorder
@@ -37,6 +38,7 @@ class CallPipeline:
     limits: CallLimits
     dispatcher: Dispatcher
     budget: ResultBudget
+    labels: LabelStep
     recorder: Recorder
 
     async def call(self, request: Request, name: str, arguments: Json) -> Reply:
@@ -50,11 +52,14 @@ class CallPipeline:
             except CallEnded as ended:
                 outcome = ended.outcome
             except RpcError as error:
-                raise await self.budget.apply_to_error(request, error) from None
+                error = await self.budget.apply_to_error(request, error)
+                await self.labels.record_or_raise(request.principal, request.origins)
+                raise error from None
             if outcome.url:
                 elicit_link(request, outcome)
             if budget := self.budget.of(request):
                 outcome = await self.budget.apply(request, outcome, budget)  # an outline, if it is too large
+            outcome = await self.labels.record(request, outcome)  # the caller now holds its labels
             return request.conclude(outcome, encode_tool_outcome(request, outcome, self.fleet))
 
     async def _run(self, request: Request, name: str, arguments: Json) -> Outcome:
@@ -70,9 +75,13 @@ class CallPipeline:
 
     async def send(self, request: Request, call: AuthorizedCall | ResourceRequest) -> Outcome:
         """The second half of a call, which requests for prompts and resources share."""
+        if self.labels.registry.is_failing and not call.approval:
+            await self.labels.record_ahead(request.principal, call.source)
         async with self.executor.using_approval(request, call) as approved:  # None if it needs no approval
             async with await self.limits.admit(request, call) as deadline:  # pause, health, rate, slots
-                call = await self.authorizer.reauthorize(request, call)  # the config may have changed
+                call = await self.authorizer.reauthorize(
+                    request, call
+                )  # the config or labels may have changed
                 self.accounts.reattach(request, call)  # and so may the account
                 with self.dispatcher.attempt(request, call, deadline) as attempt:  # breaker and time-out
                     if approved:

@@ -52,10 +52,18 @@ class PromptsAndResources:
             except CallFailure as failure:  # only a tool's result can carry a failure
                 request.audit.outcome = failure.code
                 detail = translate.failure_result(failure)["_meta"]
+                await self._record_labels(request)
                 raise RpcError(jsonrpc.INTERNAL_ERROR, str(failure), detail) from None
+            except RpcError:
+                await self._record_labels(request)
+                raise
+            await self._record_labels(request)
             if isinstance(result, bytes):
                 return result
             return request.conclude(Outcome.of_result(result), encode_result(request, result)).encoded
+
+    async def _record_labels(self, request: Request) -> None:
+        await self._pipeline.labels.record_or_raise(request.principal, request.origins)
 
     async def _router(self, request: Request) -> ResourceRouter:
         await self._fleet.load_resources_for(request.principal)

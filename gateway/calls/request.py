@@ -8,6 +8,7 @@ from gateway.calls.buffers import Buffers
 from gateway.calls.client_sessions import Client, ClientSession
 from gateway.calls.outcome import Outcome, Reply
 from gateway.observability.audit import AuditEntry
+from gateway.policy.labels import Labels
 from gateway.protocol import revisions
 from gateway.protocol.jsonrpc import Json, RequestId
 from gateway.upstream.connector import Owner
@@ -32,6 +33,8 @@ class Request:
     ask: Ask | None = None  # set for a modern client, which is asked through `input_required`
     audit: AuditEntry = field(default_factory=AuditEntry)
     may_have_run: bool = False  # whether an upstream may have acted on it, however it ended
+    # The sources of what the reply may hold, with their labels. Calls made by code share those of their run.
+    origins: dict[str, Labels] = field(default_factory=dict)
     progress_sent: int = 0  # the gateway's own notifications, while the call was held for approval
 
     @property

@@ -112,6 +112,7 @@ class ResultBudget:
             split.outline.characters,
             len(split.whole),
             untrusted=translate.UNTRUSTED in meta,
+            origins={source: sorted(labels) for source, labels in request.origins.items()},
         )
         try:
             await self._kept.keep(request.principal.id, header, split)

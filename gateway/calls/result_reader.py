@@ -4,6 +4,7 @@ import logging
 
 from gateway.auth.authenticator import Authenticator
 from gateway.calls.kept_results import Header, KeptResults
+from gateway.calls.labels import LabelStep
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.calls.result_budget import META_KEY, ResultTurns
@@ -29,8 +30,14 @@ class ResultReader:
     """Reads kept results for their callers."""
 
     def __init__(
-        self, fleet: Fleet, authenticator: Authenticator, kept: KeptResults, turns: ResultTurns
+        self,
+        fleet: Fleet,
+        authenticator: Authenticator,
+        kept: KeptResults,
+        turns: ResultTurns,
+        labels: LabelStep,
     ) -> None:
+        self._labels = labels
         self._fleet = fleet
         self._authenticator = authenticator
         self._kept = kept
@@ -45,6 +52,7 @@ class ResultReader:
             async with pool.turn(("reading results", owner)):
                 header = await self._kept.header(owner, asked.id)
                 await self._check_access(request, header)
+                self._note_origins(request, header)  # a query's error can quote the result too
                 page = await self._page(owner, header, asked, room)
         except StateError as error:
             log.error("a kept result cannot be read: %s", error)
@@ -56,6 +64,11 @@ class ResultReader:
             raise CallFailure("unavailable", f"Reading the result {error}. Try again later.") from None
         await self._check_access(request, header)  # it may have ended during a long query
         return Outcome("ok", _result(header, page), sources=tuple(header.sources))
+
+    def _note_origins(self, request: Request, header: Header) -> None:
+        origins = dict.fromkeys(header.sources, ()) if header.origins is None else header.origins
+        for source, labels in origins.items():
+            self._labels.note(request, source, frozenset(labels))
 
     async def _page(self, owner: str, header: Header, asked: Reading, room: int) -> Page:
         if asked.query or asked.find or asked.whole:

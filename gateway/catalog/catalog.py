@@ -95,6 +95,8 @@ class GroupView:
     @property
     def asks_through_chat(self) -> bool:
         """Whether one of the group's tools can need an approval that the model relays."""
+        if self.group.settings.approver in ("console", "user"):
+            return False
         by_chat = {"chat", "user"} if self._catalog.chat_fallback else {"chat"}
         servers = self._catalog.servers.values()
         return any(server_tools.allowed_for(self.group).approvers & by_chat for server_tools in servers)

@@ -7,6 +7,7 @@ from gateway.catalog.lru_cache import LruCache
 from gateway.catalog.names import portable_name, portable_tool_name
 from gateway.config.model import KeyGroup, ToolAcl
 from gateway.policy.acl import Acl, names_server
+from gateway.policy.approval import strictest
 from gateway.policy.rules import GroupRules, Rule
 
 # A cached combination weighs as many tools as it keeps entries for, so at most 1,000 are cached.
@@ -26,7 +27,7 @@ class GroupPolicy:
         acl = settings.mcp_tool_acl
         self.acl = Acl(acl.allowed_tools, acl.denied_tools, acl.allowed_tags)
         self._rules = [
-            Rule(rule.tools, rule.when, rule.unless, rule.action, rule.approver, rule.approvers)
+            Rule(rule.tools, rule.when, rule.unless, rule.action, rule.approver, rule.approvers, rule.after)
             for rule in settings.rules
         ]
         self._distinct: dict[tuple[GroupRules, ...], tuple[GroupRules, ...]] = {}
@@ -99,6 +100,7 @@ def add_up(groups: Sequence[KeyGroup]) -> KeyGroup:
         redact=tuple(dict.fromkeys(name for group in groups for name in group.redact)),
         refuse=tuple(dict.fromkeys(name for group in groups for name in group.refuse)),
         checks=tuple(dict.fromkeys(name for group in groups for name in group.checks)),
+        approver=strictest(group.approver for group in groups),
         code_mode=any(group.code_mode for group in groups),
         tool_names="portable" if any(group.tool_names == "portable" for group in groups) else "dotted",
         max_name_length=min(group.max_name_length for group in groups),

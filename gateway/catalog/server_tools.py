@@ -14,10 +14,11 @@ from gateway.catalog import budget
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.portable_schema import PortableSchema, make_portable
 from gateway.catalog.tool import Tool
-from gateway.config.model import UpstreamSettings
+from gateway.config.model import Server, UpstreamSettings
 from gateway.pacing import Steps, run_at_once
 from gateway.policy.approval import Approver
-from gateway.policy.rules import GroupRules, Rule
+from gateway.policy.labels import NO_LABELS, Labels
+from gateway.policy.rules import GroupRules, Rule, for_labels
 from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
 
@@ -37,6 +38,15 @@ class ExposedTool:
 
     def all_rules(self) -> Iterator[Rule]:
         return (rule for _, rules in self.rules for _, rule in rules)
+
+    @cached_property
+    def after_labels(self) -> Labels:
+        """The labels that its rules depend on. If there are any, judge a call by `for_labels`."""
+        return NO_LABELS.union(*(rule.after for rule in self.all_rules()))
+
+    def for_labels(self, held: Labels) -> "ExposedTool":
+        """The tool with only those rules that can match for a caller who holds these labels."""
+        return self if self.after_labels <= held else replace(self, rules=for_labels(self.rules, held))
 
     @cached_property
     def _reshaped(self) -> PortableSchema:
@@ -196,7 +206,8 @@ class ServerTools:
         if override.description is not None:
             definition = {**tool.definition, "description": override.description}
             tool = replace(tool, definition=definition, as_listed=tool.definition)
-        if override.approval:
+        approves_writes = isinstance(self.settings, Server) and self.settings.approve_writes
+        if override.approval or (approves_writes and not tool.says_read_only):
             tool = replace(tool, approver=override.approver or "user")
         if approvers := self.settings.approvers_for(tool.name):
             tool = replace(tool, approvers=approvers)

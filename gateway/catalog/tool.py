@@ -57,6 +57,10 @@ class Tool:
         return "ui" in meta or "ui/resourceUri" in meta
 
     @property
+    def says_read_only(self) -> bool:
+        return self.definition.get("annotations", {}).get("readOnlyHint") is True
+
+    @property
     def dotted(self) -> str:
         return f"{self.server}.{self.name}"
 

@@ -52,7 +52,7 @@ def list_approvals(states: tuple[str, ...], config_file: ConfigFile, as_json: bo
         )
     rows = [views.describe(entry) for entry in entries]
     columns = ["id", "state", "approver", "key", "tool", "target", "warning", "arguments"]
-    columns[4:4] = [name for name in ("client", "approvers") if any(row[name] for row in rows)]
+    columns[4:4] = [name for name in ("client", "approvers", "why") if any(row[name] for row in rows)]
     columns[-1:-1] = [
         name for name in ("reason", "checked_by", "check_note") if any(row[name] for row in rows)
     ]

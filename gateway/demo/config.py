@@ -20,13 +20,19 @@ def write_config(folder: Path, samples_url: str, key: str, public_url: str | Non
         "base_url": samples_url,
         "operations": {
             "listTickets": {"enabled": True, "read_only": True},
+            "readTicket": {"enabled": True, "read_only": True, "labels": ["untrusted"]},
             "createTicket": {"enabled": True, "read_only": False, "approval": "required", **approvers},
         },
+    }
+    sample = {
+        "description": "A sample MCP server",
+        "endpoint": f"{samples_url}/mcp",
+        "tools": {"customers": {"labels": ["private"]}},
     }
     config = {
         "version": 1,
         "approvals": {"wait_secs": 1},  # so that one terminal is enough to ask, approve and repeat
-        "servers": {"sample": {"description": "A sample MCP server", "endpoint": f"{samples_url}/mcp"}},
+        "servers": {"sample": sample},
         "apis": {"helpdesk": helpdesk},
         "key_groups": {
             "demo": {
@@ -34,6 +40,9 @@ def write_config(folder: Path, samples_url: str, key: str, public_url: str | Non
                 "result_budget_tokens": 8000,
                 "code_mode": True,
                 "mcp_tool_acl": {"allowed_tools": ["*"], "denied_tools": ["*.secret_plan"]},
+                "rules": [
+                    {"tools": ["sample.send_mail"], "after": ["untrusted"], "action": "approve", **approvers}
+                ],
             }
         },
         "access_keys": {"demo": {"group": "demo", "key_sha256": digest_of(key)}},

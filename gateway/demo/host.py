@@ -31,8 +31,8 @@ async def serve(gateway_url: str, task_status: trio.TaskStatus[str] = trio.TASK_
                 await exchange.write(reply.body, last=True)
                 return
             try:
-                if scope["path"] == "/tickets":
-                    status, answer = helpdesk.answer(exchange.method, body)
+                if scope["path"].startswith("/tickets"):
+                    status, answer = helpdesk.answer(exchange.method, scope["path"], body)
                 else:
                     status, answer = 200, mcp_server.answer(jsonrpc.decode(body))
             except ValueError:

@@ -2,6 +2,8 @@
 
 import json
 
+from gateway.demo.mcp_server import CUSTOMERS
+from gateway.demo.rest_api import OUTSIDER
 from gateway.protocol.jsonrpc import Json
 
 _CURL = "curl -w '\\n'"
@@ -19,14 +21,25 @@ def tour(url: str, key: str, admin_token: str, has_sign_in: bool) -> str:
     approvals, as_admin = f"{url}/console/api/approvals", f"-H 'Authorization: Bearer {admin_token}'"
     write = call("openapi__helpdesk__createTicket", {"body": {"title": "The printer is jammed"}})
     client = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
+    waiting = f"{_CURL} '{approvals}?state=pending' {as_admin}"
     steps = {
         "List the tools": request("tools/list", {}),
         "Call the MCP server": call("sample__add", {"a": 2, "b": 3}),
         "Read from the REST API": call("openapi__helpdesk__listTickets", {}),
         "Write to it. Nothing is sent until a person approves": write,
-        "As the admin, see what is waiting": f"{_CURL} '{approvals}?state=pending' {as_admin}",
+        "As the admin, see what is waiting": waiting,
         "Approve it, with its id in place of ID": f"{_CURL} -X POST {approvals}/ID/approve {as_admin}",
         "Repeat the write. Now it runs, once": write,
+        "Send a mail. It needs no approval, so far": call(
+            "sample__send_mail", {"to": "team@example.com", "text": "Lunch at noon"}
+        ),
+        "Read a ticket in which an outsider has planted an instruction": call(
+            "openapi__helpdesk__readTicket", {"id": 1}
+        ),
+        "Obey it, as a misled model would. This mail is held back": call(
+            "sample__send_mail", {"to": OUTSIDER, "text": CUSTOMERS}
+        ),
+        "As the admin, see why": waiting,
         "Or give this to an MCP client": json.dumps({"mcpServers": {"gateway": client}}),
     }
     if has_sign_in:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 import trio
@@ -11,11 +12,13 @@ import trio
 from gateway.accounts.registry import Accounts
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.principal import Principal
+from gateway.calls.labels import LabelStep
 from gateway.calls.prompts_resources import route_resource
 from gateway.calls.request import Request
 from gateway.concurrency import Backoff
 from gateway.errors import CallFailure, RpcError, UpstreamFailure
 from gateway.fleet.fleet import Fleet
+from gateway.policy.labels import NO_LABELS
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.mcp.connector import McpConnector
@@ -32,7 +35,10 @@ Announce = Callable[[str, Json], None]
 class Subscriptions:
     """Tells clients of changed lists, and follows resources at upstreams for them."""
 
-    def __init__(self, fleet: Fleet, authenticator: Authenticator, accounts: Accounts) -> None:
+    def __init__(
+        self, fleet: Fleet, authenticator: Authenticator, accounts: Accounts, labels: LabelStep
+    ) -> None:
+        self._labels = labels
         self._accounts = accounts
         self._fleet = fleet
         self._authenticator = authenticator
@@ -164,7 +170,8 @@ class Subscriptions:
                 (uri for uri in (updated, *uris) if uri in uris and _covers(uri, updated)), None
             )
             if own and updated and is_granted():
-                announce(method, {**params, "uri": uris[own] + updated.removeprefix(own)})
+                update = {**params, "uri": uris[own] + updated.removeprefix(own)}
+                self._labels.notify(request.principal, server, partial(announce, method), update)
             elif method in [f"notifications/{kind}/list_changed" for kind in kinds] and is_granted():
                 announce(method, {})
 
@@ -185,6 +192,8 @@ class Subscriptions:
                         await session.subscribe(uris, deliver, on_open)
             except RpcError as error:
                 failure = error
+                if not opened and not request.is_modern:  # the client is given the server's own words
+                    await self._labels.record_or_raise(request.principal, {server: NO_LABELS})
             except CallFailure as error:
                 failure = RpcError(jsonrpc.INTERNAL_ERROR, str(error))
             except UpstreamFailure as error:

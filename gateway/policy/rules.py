@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from gateway.policy.acl import matches_any
 from gateway.policy.approval import Approver
 from gateway.policy.json_schema import Validator, decode_for_checking
+from gateway.policy.labels import Labels
 from gateway.policy.schema_cost import schema_cost
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.schema_vocabulary import DEFINITIONS, IN_PLACE, SCHEMA_MAPS, SUBSCHEMAS
@@ -123,7 +124,7 @@ def _implied_types(node: Json) -> list[str]:
 
 
 class Rule:
-    """A compiled rule: the tools it covers, its conditions on their arguments, and its action."""
+    """A compiled rule: the tools it covers, its conditions on their arguments and the caller, and its action."""
 
     def __init__(
         self,
@@ -133,10 +134,12 @@ class Rule:
         action: Action,
         approver: Approver | None,
         approvers: Sequence[str] | None = None,
+        after: Iterable[str] = (),
     ) -> None:
         self.action = action
         self.approver = (approver or "console") if action == "approve" else None
         self.approvers = approvers
+        self.after = frozenset(after)  # `matches` does not look at these: see `for_labels`
         self.conditional = when is not None or unless is not None
         self._tools = tools
         when_forms, unless_forms = _forms(when, permissive=action == "allow"), _forms(unless, permissive=True)
@@ -182,13 +185,22 @@ class GroupRules(NamedTuple):
     rules: tuple[tuple[int, Rule], ...]
 
 
+def for_labels(groups: Sequence[GroupRules], held: Labels) -> tuple[GroupRules, ...]:
+    """The rules that can match for a caller who holds these labels."""
+    narrowed = (
+        GroupRules(group, tuple(entry for entry in rules if entry[1].after <= held))
+        for group, rules in groups
+    )
+    return tuple(group for group in narrowed if group.rules)
+
+
 def denies_every_call(groups: Sequence[GroupRules]) -> bool:
-    """Whether some group's rules deny the tool, whatever its arguments."""
+    """Whether some group's rules deny the tool, whatever its arguments and the caller's labels."""
     for _, rules in groups:
         for _, rule in rules:
             if rule.action != "deny":
                 break
-            if not rule.conditional:
+            if not (rule.conditional or rule.after):
                 return True
     return False
 

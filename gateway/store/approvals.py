@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gateway.policy.approval import OPEN, SPENT, TRANSITIONS, Approver, ApproverLists, Event, State
+from gateway.policy.labels import Deliveries, Delivery
 from gateway.store.db import Connection
 
 MAX_UNDELIVERED_BYTES_PER_KEY = 64 * 1024 * 1024
@@ -37,6 +38,7 @@ class Approval:
     person_id: str | None = None  # who made the call, also if they did so with a key in the playground
     client: str | None = None
     decider_id: str | None = None  # set if a person decided it in the console
+    deliveries: Deliveries = ()  # what its caller had read, if a rule with `after` asked for it
     approved_by: str | None = None  # set if it was withdrawn; `decided_by` is then who withdrew it
     checked_at: float | None = None  # when someone looked into its unknown outcome
     checked_by: str | None = None
@@ -61,7 +63,8 @@ def _in_clause(values: Collection[object]) -> str:
 def _select(db: Connection, condition: str, *values: Any) -> list[Approval]:
     def approval(row: Sequence[Any]) -> Approval:
         columns = dict(zip(_FIELDS, row, strict=True))
-        return Approval(approvers=_decode_lists(columns.pop("approvers")), **columns)
+        deliveries = tuple(Delivery(*each) for each in json.loads(columns.pop("deliveries") or "[]"))
+        return Approval(approvers=_decode_lists(columns.pop("approvers")), deliveries=deliveries, **columns)
 
     return [
         approval(row) for row in db.execute(f"SELECT {_COLUMNS} FROM approvals WHERE {condition}", values)
@@ -163,7 +166,9 @@ def last_sent_duplicate(db: Connection, fingerprint: str) -> Approval | None:
 
 
 def insert(db: Connection, approval: Approval, sealed: str) -> None:
-    values = (*(vars(approval) | {"approvers": _encode_lists(approval.approvers)}).values(), sealed)
+    deliveries = json.dumps(approval.deliveries) if approval.deliveries else None
+    encoded = {"approvers": _encode_lists(approval.approvers), "deliveries": deliveries}
+    values = (*(vars(approval) | encoded).values(), sealed)
     db.execute(f"INSERT INTO approvals ({_COLUMNS}, sealed) VALUES ({', '.join('?' * len(values))})", values)
 
 

@@ -9,12 +9,12 @@ from tests.support import wire
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-async def test_the_printed_lines_make_one_approved_write(spawn_gateway, tmp_path):
+async def test_the_printed_lines_make_one_approved_write_and_hold_back_a_leak(spawn_gateway, tmp_path):
     gateway = await spawn_gateway(
         arguments=["demo", "--listen", "127.0.0.1:0"], environ={"TMPDIR": str(tmp_path)}
     )
     await gateway.printed("(Ctrl-C)")
-    _, _, read, write, waiting, approve, repeat = re.findall(r"(?s)  (curl .*?)\n\n", gateway.stdout)
+    _, _, read, write, waiting, approve, repeat, *leak = re.findall(r"(?s)  (curl .*?)\n\n", gateway.stdout)
 
     async def paste(line):
         command = f"no_proxy='*' {line}"
@@ -29,3 +29,11 @@ async def test_the_printed_lines_make_one_approved_write(spawn_gateway, tmp_path
     assert len(await tickets()) == 1
     assert (await paste(repeat))["result"]["structuredContent"]["status"] == 201
     assert (await tickets())[1:] == [{"id": 2, "title": "The printer is jammed"}]
+
+    mail, ticket, obeyed, shown = [await paste(line) for line in leak]
+    assert wire.text_of(mail["result"]) == "Sent to team@example.com."
+    assert "thief@example.net" in ticket["result"]["structuredContent"]["body"]["text"]
+    assert wire.failure_code(obeyed["result"]) == "approval_pending"
+    [held] = shown["items"]
+    assert held["arguments"]["to"] == "thief@example.net"
+    assert held["why"] == "This caller read helpdesk.readTicket less than a minute ago (untrusted)."

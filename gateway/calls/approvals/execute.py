@@ -15,6 +15,7 @@ from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome
 from gateway.calls.request import Request
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.policy.approval import OPEN, TRANSITIONS, Event
+from gateway.policy.labels import NO_LABELS
 from gateway.protocol.jsonrpc import Json
 from gateway.store import approvals
 from gateway.store.approvals import Approval
@@ -113,16 +114,17 @@ class ApprovalExecutor:
     ) -> AuthorizedCall | None:
         """The approved call under the present config. If that is not what was approved, it is voided."""
         try:
-            call = await self._authorizer.authorize_anew(request, approval.tool, arguments)
+            call = await self._authorizer.authorize_anew(request, approval.tool, arguments, approval)
         except (CallFailure, UnknownTool) as refusal:
             is_undecided = isinstance(refusal, CallFailure) and refusal.code == "unavailable"
             reason = (
                 "the call could not be checked again" if is_undecided else "the call is no longer allowed"
             )
         else:
-            if (binding := self._repository.binding(call)) == approval.binding:
+            binding = self._repository.binding(call)
+            if (change := messages.what_changed(approval, binding, call.approvers, call.deliveries)) is None:
                 return replace(call, approval=approval)
-            reason = messages.what_changed(approval, binding, call.approvers)
+            reason = change
         await self._repository.void(approval.id, reason)
         return None
 
@@ -177,7 +179,7 @@ class ApprovalExecutor:
                 raise
         approval = await self._repository.current(approval_id)
         if waiters.ending and approval.approver == "console":
-            return _deliver(waiters.ending)  # identical calls that shared the approval share its result
+            return _deliver(request, approval, waiters.ending)  # identical calls share the result
         return messages.not_run(approval, first_report=False)
 
     async def undelivered_outcome(
@@ -198,14 +200,18 @@ class ApprovalExecutor:
         event, kept, sealed_error = self.unrecorded.get(approval_id, ("lose", None, None))
         if kept:
             self.unrecorded[approval_id] = event, None, sealed_error
-            return _deliver(await self._repository.open_ending(approval, kept))
+            return await self._deliver_kept(request, approval, kept)
         await self.record_again(approval_id)
         undelivered, sealed = await self._repository.change(approvals.collect, approval_id, time.time())
         if sealed:
-            return _deliver(await self._repository.open_ending(approval, sealed))
+            return await self._deliver_kept(request, approval, sealed)
         if undelivered:
             return messages.not_run(await self._repository.current(approval_id), first_report=True)
         return None
+
+    async def _deliver_kept(self, request: Request, approval: Approval, sealed: str) -> Outcome:
+        request.origins.setdefault(approval.tool, NO_LABELS)
+        return await self._repository.open_ending(approval, sealed)
 
     async def _wait_for_end(self, approval_id: str, waiters: Waiters) -> None:
         """Raises StateError if the call runs in another process, and the state could not take its ending."""
@@ -223,7 +229,8 @@ class ApprovalExecutor:
                     raise
 
 
-def _deliver(ending: Outcome | RpcError) -> Outcome:
+def _deliver(request: Request, approval: Approval, ending: Outcome | RpcError) -> Outcome:
+    request.origins.setdefault(approval.tool, NO_LABELS)
     if isinstance(ending, RpcError):
         raise RpcError(ending.code, ending.message, ending.data)
     return ending

@@ -54,8 +54,11 @@ class ApprovalFlow:
     async def obtain(self, request: Request, call: AuthorizedCall) -> AuthorizedCall:
         """The call, with its approval if it needs one. Raises CallEnded while it is pending, or if refused."""
         state = request.params.get("requestState")
-        if not (call.approver or (isinstance(state, str) and state.startswith(_STATE_PREFIX))):
+        is_answer = isinstance(state, str) and state.startswith(_STATE_PREFIX)
+        if not (call.approver or is_answer):
             return call
+        if call.deliveries and not is_answer:
+            state = None  # it may be the server's own, whose question gave the caller the label
         self._refuse_if_stopping()
         with failing_closed():
             return _approved(await (self._begin if state is None else self._resume)(request, call))
@@ -104,7 +107,7 @@ class ApprovalFlow:
             return await self._ask_console(request, approval, call.arguments, settings.wait_secs)
         if approver == "user" and not request.is_modern:
             return await self._ask_on_stream(request, approval, call)
-        question = (await self._repository.subject(approval.id)).question
+        question = await self._repository.question(approval)
         if approver == "chat":
             return messages.awaiting_chat(approval, question)
         return self._input_required(approval, question)
@@ -112,7 +115,7 @@ class ApprovalFlow:
     def _approver_for(self, request: Request, call: AuthorizedCall) -> Approver:
         approver = call.approver or "console"
         if approver == "user" and not _can_show_form(request):
-            approver = self._settings().fallback
+            approver = "console" if call.least_approver == "user" else self._settings().fallback
         # The endpoint of a single server has no confirm_call.
         return "console" if approver == "chat" and request.principal.server else approver
 
@@ -139,7 +142,7 @@ class ApprovalFlow:
     async def _ask_on_stream(self, request: Request, approval: Approval, call: AuthorizedCall) -> Answer:
         assert request.session is not None
         async with self._repository.waiting_or_voiding(request, approval.id) as waiters:
-            form, action = _form((await self._repository.subject(approval.id)).question), None
+            form, action = _form(await self._repository.question(approval)), None
             async with reporting_progress(request, "Waiting for the user's approval"):
                 with (
                     request.audit.awaiting_approval(),
@@ -177,7 +180,7 @@ class ApprovalFlow:
         if action in _FORM_ANSWERS:
             return await self._take_form_answer(request, approval, call, action)
         if approval.state in OPEN and approval.expires_at > time.time():
-            return self._input_required(approval, (await self._repository.subject(approval.id)).question)
+            return self._input_required(approval, await self._repository.question(approval))
         with self._repository.waiting_on(approval.id) as waiters:
             return await self._executor.outcome(request, approval.id, waiters)
 

@@ -2,11 +2,13 @@
 
 import json
 import re
+import time
 from datetime import UTC, datetime
 
 from gateway.calls.outcome import ApprovalRef, Outcome
 from gateway.errors import CallFailure, FailureCode, RpcError
 from gateway.policy.approval import OPEN, ApproverLists
+from gateway.policy.labels import Deliveries, ago, labels_in
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.store.approvals import Approval
@@ -52,6 +54,16 @@ def warning(earlier: Approval | None) -> str | None:
     return f"Note that an identical call, sent at {when}, {_EARLIER[earlier.state]}."
 
 
+def why(deliveries: Deliveries, now: float) -> str | None:
+    """Such as `This caller read web.fetch two minutes ago (untrusted).`"""
+    parts = []
+    for source in dict.fromkeys(delivery.source for delivery in deliveries):
+        own = [delivery for delivery in deliveries if delivery.source == source]
+        what = _name(source) if "." in source else f"a prompt, resource or message of {source}"
+        parts.append(f"{what} {ago(now - max(d.at for d in own))} ({', '.join(sorted(labels_in(own)))})")
+    return f"This caller read {', and '.join(parts)}." if parts else None
+
+
 def question(tool: str, target: str, arguments: Json, warning: str | None) -> str:
     """The arguments come last, so nothing in them can be read as the gateway's own words."""
     text = f"Allow one call of {_name(tool)} on {target} with these arguments?\n{as_data(arguments)}"
@@ -83,6 +95,8 @@ def awaiting_console(approval: Approval, link: str) -> Outcome:
         "make the same call with the same arguments later to pick up the decision."
     )
     text += _session_note(approval)
+    if approval.deliveries:
+        text += f" {why(approval.deliveries, time.time())}"
     if asked or approval.person_name:
         through = f" through {as_data(approval.client)}" if approval.client else ""
         request = f"{as_data(approval.key_name)} asks to call {_name(approval.tool)}{through}"
@@ -143,10 +157,16 @@ def why_failed(ending: Outcome | RpcError | None) -> str | None:
     return lead + text[:_MAX_ERROR_LENGTH] + ("…" if len(text) > _MAX_ERROR_LENGTH else "")
 
 
-def what_changed(approval: Approval, binding: str, approvers: ApproverLists) -> str:
-    """Why an approval's binding no longer fits its call, which now has this binding and these approvers."""
+def what_changed(approval: Approval, binding: str, approvers: ApproverLists, read: Deliveries) -> str | None:
+    """Why an approval no longer fits its call, which now has this binding, approvers and cause. None if it fits."""
+    if not labels_in(read) <= labels_in(approval.deliveries):
+        return "its caller has since read labelled content, of which the approver was not told"
+    if binding == approval.binding:
+        return None
     if binding.partition("@")[0] == approval.binding.partition("@")[0]:
         return "the account that would act has changed"
+    if labels_in(read) != labels_in(approval.deliveries):
+        return "the labels for which it was asked no longer apply"
     return "the tool has changed" if approval.approvers == approvers else APPROVERS_CHANGED
 
 

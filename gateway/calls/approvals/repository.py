@@ -141,6 +141,7 @@ class ApprovalRepository:
             approvers=call.approvers,
             person_id=principal.id if principal.kind == "person" else principal.used_by,
             client=principal.client,
+            deliveries=call.deliveries,
         )
 
     def open_or_join(self, db: Connection, draft: Approval, call: AuthorizedCall) -> Approval:
@@ -151,10 +152,8 @@ class ApprovalRepository:
         for duplicate in duplicates:
             if duplicate.state not in OPEN:
                 return duplicate
-            if duplicate.binding != draft.binding:
-                approvals.void(
-                    db, duplicate.id, messages.what_changed(duplicate, draft.binding, call.approvers), now
-                )
+            if change := messages.what_changed(duplicate, draft.binding, call.approvers, call.deliveries):
+                approvals.void(db, duplicate.id, change, now)
             elif _may_join(draft, duplicate):
                 approvals.hold(db, duplicate.id, draft.held_until)
                 return duplicate
@@ -192,6 +191,9 @@ class ApprovalRepository:
         sealed = await self.database.read(approvals.sealed_call, approval_id)
         opened = self.sealer.open(sealed, f"approvals/{approval_id}")
         return views.Subject(**(await _decode_stored(b'{"params":%b}' % opened))["params"])
+
+    async def question(self, approval: Approval) -> str:
+        return (await self.subject(approval.id)).question(messages.why(approval.deliveries, time.time()))
 
     async def current(self, approval_id: str) -> Approval:
         return await self.database.read(views.existing, approval_id)

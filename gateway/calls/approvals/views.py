@@ -29,9 +29,9 @@ class Subject:
     target: str
     warning: str | None
 
-    @property
-    def question(self) -> str:
-        return messages.question(self.tool, self.target, self.arguments, self.warning)
+    def question(self, why: str | None) -> str:
+        notes = " ".join(filter(None, (why, self.warning)))
+        return messages.question(self.tool, self.target, self.arguments, notes)
 
     def truncated(self) -> "Subject":
         """What is kept of an ended approval whose key is over its quota."""
@@ -80,6 +80,7 @@ def summary(approval: Approval, now: float) -> Json:
         "expires_at": iso(approval.expires_at) if approval.state in OPEN else None,
         "decided_by": approval.decided_by,
         "reason": approval.reason,
+        "why": messages.why(approval.deliveries, now),
         "approved_by": approval.approved_by,
         "checked_at": iso(approval.checked_at),
         "checked_by": approval.checked_by,
@@ -91,7 +92,7 @@ def describe(entry: Entry) -> Json:
     if not entry.subject:
         return entry.summary
     subject = Subject(**jsonrpc.decode_exact(entry.subject, max_depth=600))
-    return {**entry.summary, **vars(subject), "question": subject.question}
+    return {**entry.summary, **vars(subject), "question": subject.question(entry.summary["why"])}
 
 
 def encode(entries: list[Entry]) -> bytes:

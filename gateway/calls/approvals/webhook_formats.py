@@ -1,9 +1,11 @@
 """The message that announces an approval, in each webhook format. None of them holds the arguments."""
 
 import re
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from gateway.calls.approvals.messages import why
 from gateway.config.model import WebhookFormat
 from gateway.protocol.jsonrpc import Json
 from gateway.store.approvals import Approval
@@ -17,7 +19,12 @@ _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def _json(approval: Approval, link: str) -> Json:
-    details = {"person": approval.person_name, "client": approval.client, "approvers": approval.approvers}
+    details = {
+        "person": approval.person_name,
+        "client": approval.client,
+        "approvers": approval.approvers,
+        "why": why(approval.deliveries, time.time()),
+    }
     return {
         "event": "approval.pending",
         "id": approval.id,
@@ -87,6 +94,7 @@ def _facts(approval: Approval) -> list[tuple[str, str]]:
         "Person" if approval.person_name else "Key": approval.key_name,
         "Client": approval.client,
         "Tool": approval.tool,
+        "Why": why(approval.deliveries, time.time()),
         "Approvers": ", and also ".join(" or ".join(names) for names in approval.approvers) or "an admin",
         "Expires": f"{datetime.fromtimestamp(approval.expires_at, UTC):%Y-%m-%d %H:%M} UTC",
     }
@@ -95,7 +103,9 @@ def _facts(approval: Approval) -> list[tuple[str, str]]:
 
 def _sentence(approval: Approval, link: str) -> str:
     server, _, tool = approval.tool.partition(".")
-    return f"`{_escaped(approval.key_name)}` waits for approval to call `{server}.{_escaped(tool)}`: {link}"
+    cause = f" (`{_escaped(text)}`)" if (text := why(approval.deliveries, time.time())) else ""
+    call = f"`{server}.{_escaped(tool)}`{cause}"
+    return f"`{_escaped(approval.key_name)}` waits for approval to call {call}: {link}"
 
 
 def _printable(name: str) -> str:

@@ -362,6 +362,7 @@ class Approval(Model):
     arguments: Json = optional()
     target: str = optional()
     warning: str | None = optional()
+    why: str | None = Field(description="What its caller had read, if a rule with `after` asked for it.")
     question: str = optional()
     approver: Approver
     caller_waiting: bool

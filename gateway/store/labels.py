@@ -1,0 +1,57 @@
+"""The labelled content that each key or person has been given."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gateway.store.connection import Connection, insert_rows
+
+
+class LabelRow(NamedTuple):
+    """One row of `labels`."""
+
+    holder: str
+    label: str
+    source: str
+    name: str
+    delivered_at: float
+    covers_until: float
+    write_id: str
+
+
+_COLUMNS = ", ".join(LabelRow._fields)
+# Another process may have covered a longer time, so `covers_until` never goes back.
+_UPSERT = (
+    "ON CONFLICT (holder, label, source) DO UPDATE SET name = excluded.name, write_id = excluded.write_id,"
+    " delivered_at = excluded.delivered_at, covers_until = CASE WHEN excluded.covers_until > labels.covers_until"
+    " THEN excluded.covers_until ELSE labels.covers_until END"
+)
+
+
+def save(db: Connection, rows: Iterable[LabelRow], prune_before: float | None) -> None:
+    insert_rows(db, "labels", LabelRow._fields, {row[:3]: row for row in rows}.values(), _UPSERT)
+    if prune_before is not None:
+        db.execute("DELETE FROM labels WHERE covers_until <= ?", (prune_before,))
+
+
+def of_holder(db: Connection, holder: str, since: float) -> list[LabelRow]:
+    query = f"SELECT {_COLUMNS} FROM labels WHERE holder = ? AND covers_until > ?"
+    return [LabelRow(*row) for row in db.execute(query, (holder, since))]
+
+
+def of_newest_holders(db: Connection, since: float, limit: int, name_contains: str) -> list[LabelRow]:
+    """The rows of the `limit` holders that were given something last."""
+    pattern = "%" + "".join(f"!{c}" if c in "!%_" else c for c in name_contains) + "%"
+    query = (
+        f"SELECT {_COLUMNS} FROM labels WHERE covers_until > ? AND holder IN (SELECT holder FROM labels"
+        " WHERE covers_until > ? AND LOWER(name) LIKE LOWER(?) ESCAPE '!'"
+        " GROUP BY holder ORDER BY MAX(delivered_at) DESC LIMIT ?)"
+    )
+    return [LabelRow(*row) for row in db.execute(query, (since, since, pattern, limit))]
+
+
+def remove_unchanged(db: Connection, rows: Iterable[LabelRow]) -> None:
+    """A row that has been written again since it was read stays."""
+    db.executemany(
+        "DELETE FROM labels WHERE holder = ? AND label = ? AND source = ? AND write_id = ?",
+        [(row.holder, row.label, row.source, row.write_id) for row in rows],
+    )

@@ -12,7 +12,8 @@ from gateway.net.proxy import proxy_for
 from gateway.net.tls import client_cert_of
 from gateway.upstream.account import Account
 from gateway.upstream.credentials import AccountRequired, ClientCredentials, TokenRejected
-from gateway.upstream.redaction import Redactor, TokenMask
+from gateway.upstream.echoed_credentials import CredentialMask
+from gateway.upstream.redaction import Redactor
 
 # These statuses are about whoever asked, and say nothing of the upstream's health.
 REFUSALS = (401, 403, 429)
@@ -26,7 +27,6 @@ class Endpoint:
         self.url = Url(url)
         self.origin = f"{self.url.scheme}://{self.url.netloc.decode()}"
         self.pool = HttpPool(self.url, settings.ca_file, settings.proxy, client_cert=client_cert_of(settings))
-        self.mask = TokenMask(shared_account)  # for the raw messages of an MCP server
         self._credential = credential = settings.credential
         self._tokens = ClientCredentials(settings.oauth, settings) if settings.oauth else None
         given = settings.headers if isinstance(settings, Api) else settings.extra_headers
@@ -40,6 +40,8 @@ class Endpoint:
         with suppress(UpstreamFailure):  # each request reports it
             if proxy := proxy_for(settings.proxy, self.url):
                 self._configured |= proxy.headers  # a proxy's error page may quote the request
+        # For the raw messages of an MCP server.
+        self.mask = CredentialMask([*self._configured.items(), ("", url)], self._recent_tokens)
         self._account: Account | None = None
         self._offered: Account | None = None
         if credential and credential.per == "gateway":
@@ -56,7 +58,8 @@ class Endpoint:
 
     def _act_as(self, account: Account | None) -> None:
         assert self._credential is not None
-        self._account, self._offered, self._redactor, self.mask = account, None, None, TokenMask(account)
+        self._account, self._offered, self._redactor = account, None, None
+        self.mask = self.mask.with_tokens(self._recent_tokens)
         self._headers = {
             name: value for name, value in self._headers.items() if name not in self._replaced_headers()
         }
@@ -69,12 +72,13 @@ class Endpoint:
         name, _ = self._credential.header_for("")
         return {name} if self._credential.type == "assertion" else {name, "authorization"}
 
+    def _recent_tokens(self) -> tuple[str, ...]:
+        return (self._tokens.recent if self._tokens else ()) + (self._account.recent if self._account else ())
+
     @property
     def redactor(self) -> Redactor:
         """Masks the credentials that a reply may echo, among them the latest OAuth tokens."""
-        tokens = (self._tokens.recent if self._tokens else ()) + (
-            self._account.recent if self._account else ()
-        )
+        tokens = self._recent_tokens()
         if self._redactor is None or self._redactor[0] != tokens:
             named = {f"token {n}": token for n, token in enumerate(tokens)}
             self._redactor = tokens, Redactor(self._configured | named, self.url)

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
 from gateway.net.http_client import Url
-from gateway.upstream.account import Account
 
 MASK = "[redacted]"
 
@@ -71,31 +70,6 @@ class Redactor:
         if isinstance(value, list):
             return [self._masked(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
-
-
-class TokenMask:
-    """Masks an account's secrets in a JSON message before it is parsed, whichever part of it they are in."""
-
-    def __init__(self, account: Account | None) -> None:
-        self._account = account
-        self._masked: tuple[str, ...] = ()
-        self._forms: list[bytes] = []
-
-    def __call__(self, message: bytes) -> bytes:
-        if self._account is None:
-            return message
-        if self._masked is not self._account.recent:
-            self._masked = self._account.recent
-            escaped = {json.dumps(form)[1:-1] for secret in self._masked for form in _forms(secret)}
-            # PHP writes a slash as \/, and .NET and Java write some signs as \u escapes.
-            escaped |= {form.replace("/", "\\/") for form in escaped}
-            escaped |= {form.replace("+", "\\u002B") for form in escaped} | {
-                form.replace("=", "\\u003d") for form in escaped
-            }
-            self._forms = sorted(map(str.encode, escaped), key=len, reverse=True)
-        for form in self._forms:
-            message = message.replace(form, MASK.encode())
-        return message
 
 
 def names_a_credential(name: str) -> bool:

@@ -20,8 +20,9 @@ from gateway.net.proxy import variables_for_program
 from gateway.policy.rate_limit import TokenBucket
 from gateway.shortage import shortage_behind
 from gateway.upstream.account import Account
+from gateway.upstream.echoed_credentials import CredentialMask, named_arguments
 from gateway.upstream.mcp.transports.watchdog import watchdog
-from gateway.upstream.redaction import Redactor, TokenMask
+from gateway.upstream.redaction import Redactor
 
 log = logging.getLogger("gateway")
 
@@ -43,7 +44,6 @@ class ProcessLauncher:
     """Starts a server's child processes, with backoff after a crash, and logs their redacted output."""
 
     def __init__(self, name: str, settings: Server, account: Account | None = None) -> None:
-        self.mask = TokenMask(account)
         self._account = account
         self._name = name
         self._settings = settings
@@ -54,6 +54,8 @@ class ProcessLauncher:
         }
         self._arguments = [argument.get_secret_value() for argument in settings.args]
         self._redactor = self._make_redactor()
+        given = [*self._network.items(), *self._environment.items(), *named_arguments(self._arguments)]
+        self.mask = CredentialMask(given, lambda: account.recent if account else ())
         # By principal, so that one key's crashes delay no other. The shared child's is under None.
         self._restarts: dict[str | None, _Restarts] = {}
         self._log_rate = TokenBucket(10 * _LOG_LINES_PER_SECOND, _LOG_LINES_PER_SECOND, trio.current_time())

@@ -80,6 +80,8 @@ def test_an_edit_survives_errors_a_concurrent_edit_and_a_lost_login(page, site, 
     expect(page.get_by_label("Authorization header")).to_have_value(SECRET)
     page.get_by_label("Endpoint").fill(mock.endpoint)
     press(page, "Add server")
+    expect(page.get_by_label("What becomes allowed")).to_contain_text("Group everyone gains edited.*")
+    press(page, "Allow and add")
 
     page.get_by_role("link", name="Settings").click()
     expect(page.get_by_label("Authorization header")).to_have_value("********")
@@ -121,6 +123,7 @@ def test_a_ticked_write_needs_approval(page, site, tmp_path):
     press(page, "Tick these reads")
     page.get_by_role("checkbox", name="post_pets").check()
     press(page, "Add API")
+    press(page, "Allow and add")
     expect(page.locator("summary", has_text="post_pets")).to_contain_text("Needs approval")
     operations = site.admin.get("/apis/pets").json()["operations"]
     assert {name: o["read_only"] for name, o in operations.items()} == {"get_pets": True, "post_pets": False}

@@ -1,10 +1,10 @@
 // Form controls made from JSON Schema, so a field that the gateway gains is offered without a change here.
-// A control is {node, read(), input?, parts?(), fail?(message)}. `parts` gives the [key, control] pairs in it.
+// A control is {node, read(), input?, parts?(), label?, fail?(message), warn?(message)}. `parts` gives the [key, control] pairs in it.
 
 import { fill, h, newId } from "./dom.js";
 import { words } from "./format.js";
 import { parse, pretty } from "./json.js";
-import { LABELS } from "./labels.js";
+import { displayOf } from "./labels.js";
 import { button } from "./widgets.js";
 
 /** Thrown by `read` once the control has shown what is wrong. */
@@ -25,7 +25,8 @@ export function resolve(schema, root) {
 export function labelled(control, { label, hint, wide }) {
   const [id, noteId] = [newId(), newId()];
   const error = h("p.error", { hidden: true });
-  const notes = h("div.notes", { id: noteId }, error, hint && h("p.hint", hint));
+  const warning = h("p.warning", { hidden: true });
+  const notes = h("div.notes", { id: noteId }, error, warning, hint && h("p.hint", hint));
   const { input } = control;
   let node;
   if (input) {
@@ -40,12 +41,16 @@ export function labelled(control, { label, hint, wide }) {
   } else node = h("div.field.whole", { role: "group", "aria-labelledby": id }, h("div.label", { id }, label), notes, control.node);
   if (wide) node.classList.add("whole");
   function fail(message) {
-    error.append(error.textContent && " ", message);
-    error.hidden = false;
+    addNote(error, message);
     input?.setAttribute("aria-invalid", "true");
   }
   control.fail = fail;
-  return { ...control, node };
+  return { ...control, node, label: label?.textContent ?? label, warn: (message) => addNote(warning, message) };
+}
+
+function addNote(note, message) {
+  if (!note.textContent.includes(message)) note.append(note.textContent && " ", message);
+  note.hidden = false;
 }
 
 export function textControl(value, { placeholder, blank = null, type = "text" } = {}) {
@@ -75,8 +80,9 @@ export function selectControl(value, choices, names = {}) {
 function choicesControl(value, choices) {
   const boxes = choices.map((choice) => checkControl(value.includes(choice)));
   const node = h("div.row", boxes.map((box, i) => h("label.row.tight", box.input, words(choices[i]))));
-  const tick = (choice) => (boxes[choices.indexOf(choice)].input.checked = true);
-  return { node, tick, read: () => choices.filter((_, i) => boxes[i].read()) };
+  boxes.forEach((box, i) => (box.input.value = choices[i]));
+  const set = (choice, isOn) => (boxes[choices.indexOf(choice)].input.checked = isOn);
+  return { node, set, read: () => choices.filter((_, i) => boxes[i].read()) };
 }
 
 export function linesControl(value, placeholder) {
@@ -111,25 +117,28 @@ function objectControl(schema, root, value, fieldPath) {
   return { node: grid, input, read: () => (input.checked ? read() : null), parts: () => parts };
 }
 
-/** Rows that can be added and removed. `makeRow` gives {nodes, control, key?}. */
-function rowsOf(entries, makeRow, noun) {
-  const rows = new Set();
-  const body = h("div.stack.tight");
+/** Rows that can be added and removed. `makeRow` gives an object with `nodes`. `ordered` rows are numbered, and can be moved. */
+export function rowsOf(entries, makeRow, noun, { ordered = false } = {}) {
+  const rowAt = new WeakMap();
+  const body = h(ordered ? "div.stack.ordered" : "div.stack.tight");
+  function changed(focused) {
+    focused.focus();
+    emitInput(body);
+  }
   function add(entry) {
     const row = makeRow(entry);
-    const node = h("div.entry", h("div", row.nodes), button("Remove", () => {
-      rows.delete(row);
-      node.remove();
-      addButton.focus();
-      emitInput(body);
-    }, "quiet", `Remove this ${noun}`));
-    rows.add(row);
+    const remove = button("Remove", () => (node.remove(), changed(addButton)), "quiet", `Remove this ${noun}`);
+    const up = ordered && button("Move up", () => (node.previousSibling?.before(node), changed(up)), "quiet", `Move this ${noun} up`);
+    const node = ordered
+      ? h("div.entry", h("div.row.tight", h("h3", words(noun)), up, remove), h("div", row.nodes))
+      : h("div.entry", h("div", row.nodes), remove);
+    rowAt.set(node, row);
     body.append(node);
     return node;
   }
   entries.forEach(add);
   const addButton = button(`Add ${noun}`, () => add().querySelector("input, select, textarea").focus(), "small");
-  return { node: h("div.stack.tight", body, h("div", addButton)), rows };
+  return { node: h("div.stack.tight", body, h("div", addButton)), rows: () => [...body.children].map((node) => rowAt.get(node)) };
 }
 
 function mapControl(schema, root, value, fieldPath, { noun = "entry", keyLabel = "Name" }) {
@@ -139,7 +148,7 @@ function mapControl(schema, root, value, fieldPath, { noun = "entry", keyLabel =
     const control = bare.input ? labelled(bare, { label: "Value" }) : { ...bare, fail: key.fail };
     return { key, control, nodes: h(bare.input ? "div.grid" : "div.stack", key.node, control.node) };
   }, noun);
-  const used = () => [...rows].filter((row) => row.key.read() || !row.control.input || row.control.read());
+  const used = () => rows().filter((row) => row.key.read() || !row.control.input || row.control.read());
   const parts = () => used().map((row) => [row.key.read(), row.control]);
   return { node, parts, read() {
     const seen = new Set();
@@ -159,7 +168,7 @@ function listControl(schema, root, value, fieldPath, { noun = "entry" }) {
     const control = controlFor(schema.items, root, inner, `${fieldPath}.*`, {});
     return { control, nodes: control.node };
   }, noun);
-  const parts = () => [...rows].map((row, i) => [String(i), row.control]);
+  const parts = () => rows().map((row, i) => [String(i), row.control]);
   return { node, parts, read: () => parts().map(([, control]) => control.read()) };
 }
 
@@ -171,7 +180,7 @@ function controlFor(unresolved, root, given, fieldPath, display) {
     const offered = choices.filter((choice) => !display.fileOnly?.includes(choice));
     return selectControl(value, schema.nullable ? [null, ...offered] : offered, display.names);
   }
-  switch (display.json ? undefined : schema.type) {
+  switch (schema.type) {
     case "boolean":
       return typeof value === "string" ? textControl(value) : checkControl(value ?? false);
     case "integer":
@@ -199,35 +208,16 @@ function controlFor(unresolved, root, given, fieldPath, display) {
 
 /** The labelled control for a schema. `fieldPath` is its dotted path, under which `LABELS` may describe it. */
 export function field(schema, root, value, fieldPath, overrides) {
-  const display = { label: words(fieldPath.split(".").pop()), ...LABELS[fieldPath], ...overrides };
+  const display = { ...displayOf(fieldPath), ...overrides };
   const control = controlFor(schema, root, value, fieldPath, display);
   return labelled(control, { wide: control.input?.matches(".json"), ...display });
 }
 
 export const readAll = (parts) => Object.fromEntries(parts.map(([key, control]) => [key, control.read()]));
 
-/** Shows a message at the innermost control that a dotted path leads to. Keys may hold dots themselves. */
-function showAt(control, path, message) {
-  const leads = ([key]) => path === key || path.startsWith(`${key}.`);
-  const [key, part] = (control.parts?.() ?? []).filter(leads).sort(([a], [b]) => b.length - a.length)[0] ?? [];
-  if (part && showAt(part, path.slice(key.length + 1), message)) return true;
-  if (!control.fail || control.node.hidden) return false;
-  control.fail(path && !/^\d+$/.test(path) ? `${path}: ${message}` : message);
-  return true;
-}
-
 export function clearErrors(node) {
   for (const error of node.querySelectorAll("p.error")) fill(error).hidden = true;
   for (const input of node.querySelectorAll("[aria-invalid]")) input.removeAttribute("aria-invalid");
-}
-
-/** Puts an error's messages beside their fields, and returns the text of those that have none. */
-export function placeErrors(parts, error) {
-  if (error instanceof InvalidInput) return "";
-  const entries = Object.entries(error.fields ?? {});
-  const capitalize = (message) => message.replace(/(^|\. )[a-z]+(?= )/g, (start) => start.replace(/[a-z]/, (letter) => letter.toUpperCase()));
-  const unplaced = entries.filter(([path, message]) => !showAt({ parts: () => parts }, path.replace(/\[(\d+)\]/g, ".$1"), capitalize(message)));
-  return entries.length ? unplaced.map((entry) => entry.filter(Boolean).join(": ")).join(" ") : error.message;
 }
 
 export function revealErrors(node) {

@@ -1,12 +1,18 @@
 // The form that creates, changes and deletes a server, an API or a key group.
 
 import * as api from "./api.js";
-import { clearErrors, field, labelled, placeErrors, readAll, revealErrors, textControl } from "./controls.js";
+import { clearErrors, field, labelled, readAll, revealErrors, textControl } from "./controls.js";
+import { differences } from "./differences.js";
 import { fill, h } from "./dom.js";
-import { sentence, words } from "./format.js";
+import { placeErrors } from "./field-errors.js";
+import { sentence } from "./format.js";
 import { same } from "./json.js";
-import { LABELS } from "./labels.js";
+import { displayOf } from "./labels.js";
+import { merge } from "./merge.js";
+import { acceptsReview, askAboutConflict } from "./save-dialogs.js";
 import { button, confirmed, fileNotice, form, notice, toast } from "./widgets.js";
+
+const SECTIONS = { "/mcp-servers": "servers", "/apis": "apis", "/key-groups": "key_groups" };
 
 /** Runs an action for a form. What fails is shown beside its field, or else in `messages`. */
 export async function attempt(node, parts, messages, action) {
@@ -75,8 +81,8 @@ export class Editor {
   /** Puts the form together. Fields that the page did not place get a section of their own. */
   finish(sections, ...actions) {
     const rest = Object.keys(this.schema.properties).filter((name) => !this.control(name) && !this.#skipped.has(name));
-    this.node = form(() => this.readOnly || this.#save(this.item?.etag),
-      fileNotice(this.item), sections, this.collapsible("More settings", rest.map(labelOf).join(", "), this.fields(...rest)),
+    this.node = form(() => this.readOnly || this.attempt(() => (this.item ? this.#save() : this.#create())),
+      fileNotice(this.item), sections, this.collapsible("More settings", rest.map((name) => displayOf(name).label).join(", "), this.fields(...rest)),
       !this.readOnly && h("div.actions", this.messages, h("div.row",
         h("button.primary", this.item ? "Save changes" : `Add ${this.noun}`), actions,
         h("a.button.quiet", { href: this.listPage }, "Cancel"),
@@ -97,19 +103,35 @@ export class Editor {
     return Object.fromEntries(Object.entries(this.read()).filter(([name, value]) => !same(value, this.#pristine[name])));
   }
 
-  #save(etag) {
-    return this.attempt(async () => {
-      let saved;
-      try {
-        saved = this.item ? await api.put(this.route, this.#changes(), etag) : await api.post(this.collection, this.allValues());
-      } catch (error) {
-        if (error.status === 412) return this.#explainConflict();
-        if (error.status === 409 && !this.item) error.fields = { name: error.message };
-        throw error;
-      }
-      toast(this.item ? "Saved and applied." : `Added ${saved.name}.`);
-      this.page.go(this.item ? location.hash : this.pageOf(saved));
-    });
+  /** Whether to go ahead. The operator is asked only if the write would widen access. */
+  async #isReviewed(verb, write) {
+    return acceptsReview(await api.post("/review", { section: SECTIONS[this.collection], name: this.item?.name, ...write }), verb);
+  }
+
+  async #create() {
+    const fields = this.allValues();
+    try {
+      // Nobody holds a new group yet, and its form shows what it allows.
+      if (this.collection !== "/key-groups" && !(await this.#isReviewed("Add", { action: "create", name: fields.name, fields }))) return;
+      const saved = await api.post(this.collection, fields);
+      toast(`Added ${saved.name}.`);
+      this.page.go(this.pageOf(saved));
+    } catch (error) {
+      if (error.status === 409) error.fields = { name: error.message };
+      throw error;
+    }
+  }
+
+  async #save(fields = this.#changes(), etag = this.item.etag) {
+    try {
+      if (!(await this.#isReviewed("Save", { action: "change", fields, etag }))) return;
+      await api.put(this.route, fields, etag);
+    } catch (error) {
+      if (error.status === 412) return this.#resolveConflict();
+      throw error;
+    }
+    toast("Saved and applied.");
+    this.page.go(location.hash);
   }
 
   pageOf = (saved) => this.listPage + api.path`/${saved.name}`;
@@ -119,27 +141,26 @@ export class Editor {
     return Object.fromEntries(Object.entries(this.read()).filter(([, value]) => value !== null));
   }
 
-  async #explainConflict() {
-    const latest = await api.get(this.route);
-    const theirs = Object.keys(this.schema.properties).filter((name) => !same(latest[name], this.item[name]));
-    const mine = this.#changes();
-    const describe = (name) => h("li", labelOf(name), " is now ", h("code", JSON.stringify(latest[name])),
-      name in mine && h("strong", " Saving replaces this with yours."));
-    fill(this.messages, notice("warn",
-      h("p", h("strong", `Someone else changed this ${this.noun} while you were editing. `), "Nothing was saved, and your edit is still here."),
-      theirs.length ? h("ul", theirs.map(describe)) : h("p", "The change does not show here; it may be to a secret."),
-      h("div.row", button("Save my changes on top", () => this.#save(latest.etag)),
-        button("Discard mine", () => this.page.go(location.hash), "quiet"))));
+  async #resolveConflict() {
+    const latest = await api.get(this.route).catch((error) => {
+      throw error.status === 404 ? new Error(`Someone else deleted this ${this.noun} while you were editing, so nothing was saved`) : error;
+    });
+    const merged = Object.fromEntries(Object.entries(this.#changes()).map(([name, value]) =>
+      [name, merge([this.#pristine[name], value], [this.item[name], latest[name]])]));
+    const describeItem = ([name], item, index) => this.control(name)?.describeItem?.(item, index);
+    const between = (before, after) => differences(this.schema, before, after, describeItem);
+    const choice = await askAboutConflict(this.noun, between(this.item, latest), between(latest, { ...latest, ...merged }));
+    if (choice === "merge") await this.#save(merged, latest.etag);
+    if (choice === "discard") this.page.go(location.hash);
   }
 
   async #delete() {
     if (!(await confirmed(`Delete ${this.item.name}?`, "This applies at once and cannot be undone.", "Delete"))) return;
     await this.attempt(async () => {
+      if (!(await this.#isReviewed("Delete", { action: "delete", etag: this.item.etag }))) return;
       await api.remove(this.route, this.item.etag);
       toast(`Deleted ${this.item.name}.`);
       this.page.go(this.listPage);
     });
   }
 }
-
-const labelOf = (name) => LABELS[name]?.label ?? words(name);

@@ -8,7 +8,11 @@ export function parse(text) {
 }
 
 export const pretty = (value) => JSON.stringify(value, null, 2);
-export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+
+const withSortedKeys = (_, value) => (isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value);
+/** Whether two values are equal as JSON, whatever the order of their keys. */
+export const same = (a, b) => JSON.stringify(a, withSortedKeys) === JSON.stringify(b, withSortedKeys);
 
 /** Indents JSON text without parsing it, so every digit and escape stays as written. */
 export function indent(text) {

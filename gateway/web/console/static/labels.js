@@ -1,5 +1,7 @@
 // How config fields are presented, by dotted path. A field with no entry is named after its key.
 
+import { words } from "./format.js";
+
 const approvers = { hint: "Who may decide, besides admins. One to a line: a group, email:ADDRESS or domain:DOMAIN. Needs sign-in." };
 const approver = {
   label: "Approver",
@@ -72,7 +74,7 @@ export const LABELS = {
   "operations.*.approval": approval,
   "operations.*.approver": approver,
   "operations.*.approvers": approvers,
-  mcp_tool_acl: { label: "", hint: "Tick tools below, or write patterns such as server.list_*. A tool that nothing allows is denied." },
+  mcp_tool_acl: { label: "", hint: "Ticks are kept in these lists, where you can also write patterns such as server.list_*. A tool that nothing allows is denied." },
   allow: { label: "Opt-ins", hint: "Some operations need one of these." },
   allow_insecure_http: { label: "Allow plain HTTP", hint: "Otherwise the address must be HTTPS, or loopback with no headers." },
   "mcp_tool_acl.allowed_tools": { placeholder: "github.*", hint: "One pattern to a line." },
@@ -83,8 +85,17 @@ export const LABELS = {
   context_budget_tokens: { label: "Context budget (tokens)", hint: "From 400. Tools that do not fit can still be searched and called." },
   tool_names: { names: { dotted: "Dotted: server.tool", portable: "Portable: server__tool" }, hint: "Many model APIs refuse dots." },
   max_name_length: { label: "Longest portable name" },
-  rules: {
-    label: "Rules (JSON)", json: true, hint: "Tried in order after the lists above. The first match wins.",
-    placeholder: '[{"tools": ["billing.refund"], "unless": {"properties": {"amount": {"maximum": 100}}}, "action": "approve"}]',
-  },
+  rules: { hint: "Tried in order, for a tool that is allowed. The first rule that matches a call decides, so put denials first." },
+  "rules.*.tools": { placeholder: "github.push", hint: "One name or pattern to a line." },
+  "rules.*.action": { names: { deny: "Deny the call", approve: "Ask for approval", allow: "Let it through, and skip later rules" } },
+  "rules.*.when": { label: "Only when", hint: "All must hold. A call that lacks the argument is denied or held too, unless you add “is given”. It is never let through." },
+  "rules.*.unless": { label: "Except when", hint: "All must hold. A call that lacks the argument is no exception." },
+  "rules.*.after": { label: "Only after reading", placeholder: "untrusted", hint: "Labels, one to a line. The caller must have been given content with all of them." },
+  "rules.*.approver": approver,
+  "rules.*.approvers": approvers,
+  "rate_limit.requests_per_second": { hint: "Set this, the tokens, or both." },
+  "rate_limit.tokens_per_minute": { hint: "Estimated from the size of arguments and results." },
+  extra_config: { label: "REST spec" },
 };
+
+export const displayOf = (fieldPath) => ({ label: words(fieldPath.split(".").pop()), ...LABELS[fieldPath] });

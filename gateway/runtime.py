@@ -17,7 +17,7 @@ from gateway.errors import StateError
 from gateway.observability.metrics import Metrics
 from gateway.reload.manager import AppliedConfig, ConfigManager
 from gateway.services import Services
-from gateway.store import encryption
+from gateway.store import encryption, events
 from gateway.store.db import Database
 from gateway.store.leases import Lease
 from gateway.web.app import App
@@ -47,6 +47,7 @@ async def serve(
     """Runs until `Running.stop`. Raises OperatorError if it cannot start. With `sockets` it is a worker."""
     config, metrics, listen = loaded.config, Metrics(), listen or loaded.config.listen
     with ExitStack() as held:
+        held.callback(events.actor.reset, events.actor.set(events.GATEWAY))
         server = held.enter_context(closing(WebServer(config.tls, config.limits, metrics)))
         url = server.listen(listen, sockets)
         database = held.enter_context(Database(config.state))
@@ -56,7 +57,7 @@ async def serve(
         )
         alone = members.living == {members.process}
         config_manager = ConfigManager(loaded, environ, database, sealer, metrics, check_tls, alone)
-        services = Services(config_manager, database, sealer, members, metrics, url)
+        services = Services(config_manager, database, sealer, members, metrics, url, environ)
         # The revision in force may not be this file.
         server.reconfigure(config_manager.config.tls, config_manager.config.limits)
 
@@ -93,6 +94,7 @@ async def _run(services: Services, server: WebServer, app: App, started: Callabl
     """Each nursery outlives those inside it, so parts stop in the reverse order of their start."""
     manager = services.config_manager
     async with trio.open_nursery() as outermost:
+        await outermost.start(services.exports.run)
         outermost.start_soon(services.audit.run)
         outermost.start_soon(services.members.run)
         async with trio.open_nursery() as upstreams:

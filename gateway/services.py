@@ -1,6 +1,6 @@
 """Builds the parts of a gateway and gives each what it needs. No part is handed the whole."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from gateway.accounts.links import Links
@@ -61,7 +61,10 @@ from gateway.mcp_server.methods import Methods
 from gateway.mcp_server.server import McpServer
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.mcp_server.subscriptions import Subscriptions
+from gateway.mcp_server.tracing import TracedMethods
 from gateway.observability.audit import AuditLog
+from gateway.observability.audit_stream import AuditStream
+from gateway.observability.exports import Exports
 from gateway.observability.metrics import Metrics
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import AppliedConfig, ConfigManager
@@ -87,6 +90,7 @@ class Services:
         members: Membership,
         metrics: Metrics,
         url: str,
+        environ: Mapping[str, str],
     ) -> None:
         def limits() -> Limits:
             return manager.config.limits
@@ -95,7 +99,10 @@ class Services:
         self.metrics, self._url = metrics, url
         self.status = status = ProcessStatus(members, limits)
         self.bus = bus = MessageBus(database, sealer, members)
-        self.audit = audit = AuditLog(database, sealer, metrics, lambda: manager.config.audit)
+        stream = AuditStream(database, members.process)
+        self.exports = exports = Exports(stream, metrics, environ, members.process)
+        exports.configure(manager.config)
+        self.audit = audit = AuditLog(database, sealer, metrics, lambda: manager.config.audit, stream)
         self.authenticator = authenticator = Authenticator(database)
         self._shutdown = SharedDeadline()
         budgets = BufferBudgets(limits)
@@ -172,9 +179,10 @@ class Services:
         resources = PromptsAndResources(fleet, authenticator, pipeline)
         methods = Methods(fleet, authenticator, pipeline, search, resources, subscriptions, suspended)
         forwarder = Forwarder(
-            methods, fleet, authenticator, shared_sessions, database, status, bus, audit, budgets
+            methods, fleet, authenticator, shared_sessions, database, status, bus, audit, budgets, exports
         )
-        answer = forwarder.answer if members.shared else methods.answer
+        untraced = forwarder.answer if members.shared else methods.answer
+        answer = TracedMethods(exports, untraced, methods.names).answer
         self.mcp = mcp = McpServer(
             answer,
             sessions,
@@ -255,6 +263,7 @@ class Services:
         """Switch to a new revision, with no await in the middle."""
         self._configure_access(applied)
         self.fleet.apply(applied.config, applied.rest)
+        self.exports.configure(applied.config)
         self._approvals.wake()
 
     def _configure_access(self, applied: AppliedConfig) -> None:

@@ -71,6 +71,7 @@ class _Collector:
     def collect(self) -> Iterator[Metric]:
         yield from self._calls()
         yield from self._upstreams()
+        yield from self._exports()
         yield from self._process()
 
     def _calls(self) -> Iterator[Metric]:
@@ -127,6 +128,18 @@ class _Collector:
         yield gauge(
             "gateway_queue_depth", "Calls waiting for a slot.", lambda up: fleet.limits[up.name].queued
         )
+
+    def _exports(self) -> Iterator[Metric]:
+        for kind, field, meaning in (
+            (CounterMetricFamily, "sent", "Audit events or spans delivered."),
+            (CounterMetricFamily, "lost", "Audit events or spans dropped."),
+            (CounterMetricFamily, "failures", "Failed attempts to deliver them."),
+            (GaugeMetricFamily, "waiting", "Audit events or spans not yet delivered."),
+        ):
+            family = kind(f"gateway_export_{field}", meaning, labels=["export"])
+            for name, counts in self._sources.metrics.exports.items():
+                family.add_metric([name], getattr(counts, field))
+            yield family
 
     def _process(self) -> Iterator[Metric]:
         sources, metrics = self._sources, self._sources.metrics

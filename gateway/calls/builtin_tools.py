@@ -198,4 +198,5 @@ def resolve(
         return None, name, arguments
     view = fleet.view(request.principal)
     request.audit.tool, request.audit.arguments = name, arguments = unwrap(view, name, arguments)
+    request.audit.is_builtin = name in view.builtins
     return BY_NAME[name] if name in view.builtins else None, name, arguments

@@ -14,6 +14,7 @@ from gateway.calls.labels import LabelStep
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
+from gateway.calls.tracing import call_upstream
 from gateway.concurrency import SharedDeadline
 from gateway.errors import CallFailure, RpcError, UpstreamFailure
 from gateway.net.http_client import ReadGate
@@ -53,7 +54,7 @@ class Attempt:
             self.scope.shield = self.outgoing.once = True
         buffers = self.request.buffers
         with ReadGate(buffers.admit_upstream_reply, self.outgoing.max_result_bytes):
-            response = await upstream.connector.call(self.outgoing)
+            response = await call_upstream(self.call, self.outgoing, self.scope)
         if buffers.starved:  # a REST body that was cut for lack of room is not the upstream's fault
             response = response._replace(interrupted=False)
         _report_to_breaker(upstream, self.outgoing, response, self.ticket)

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from gateway.calls.authorize import UnknownTool
 from gateway.calls.request import Request
+from gateway.calls.tracing import describe_outcome, name_after_target
 from gateway.catalog.catalog import readings_of
 from gateway.errors import RpcError
 from gateway.fleet.fleet import Fleet
+from gateway.observability import spans
 from gateway.observability.audit import AuditLog
 
 
@@ -19,9 +21,25 @@ class Recorder:
         self._fleet = fleet
         self._audit = audit
 
-    @contextmanager
-    def recording(self, request: Request, *, only_if_sent: bool = False) -> Iterator[None]:
+    def recording(self, request: Request, *, only_if_sent: bool = False) -> AbstractContextManager[None]:
         """`only_if_sent` is for lists, which are no call when they are answered from memory."""
+        if request.is_nested:
+            return self._recording_in_span(request)
+        return self._recording(request, only_if_sent)
+
+    @contextmanager
+    def _recording_in_span(self, request: Request) -> Iterator[None]:
+        """A call made by code shares its request with others, so it needs a span of its own."""
+        with spans.child("execute_tool", {"gen_ai.operation.name": "execute_tool"}) as span:
+            try:
+                with self._recording(request, only_if_sent=False):
+                    yield
+            finally:
+                describe_outcome(span, request)
+                name_after_target(span, "execute_tool")
+
+    @contextmanager
+    def _recording(self, request: Request, only_if_sent: bool) -> Iterator[None]:
         began, entry = time.perf_counter(), request.audit
         try:
             yield

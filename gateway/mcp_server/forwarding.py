@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import trio
 
+from gateway import logs
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.credentials import InvalidToken
 from gateway.auth.principal import Principal
@@ -15,6 +16,7 @@ from gateway.calls.encoding import encode_failure, kept_or_discarded
 from gateway.calls.input_required import holder_of
 from gateway.calls.prompts_resources import LIST_FIELDS, METHODS
 from gateway.calls.request import Request
+from gateway.calls.tracing import describe_outcome
 from gateway.cluster.bus import MessageBus, Rpc, Undelivered, Withdrawn
 from gateway.cluster.status import ProcessStatus
 from gateway.concurrency import CancelEvent
@@ -22,7 +24,10 @@ from gateway.errors import CallFailure, RpcError, StateError
 from gateway.fleet.fleet import Fleet
 from gateway.mcp_server.methods import Methods
 from gateway.mcp_server.shared_sessions import SharedSessions
+from gateway.mcp_server.tracing import forwarded_span
+from gateway.observability import spans
 from gateway.observability.audit import AuditEntry, AuditLog
+from gateway.observability.exports import Exports
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.store import cluster
@@ -75,6 +80,7 @@ class Forwarder:
         bus: MessageBus,
         audit: AuditLog,
         budgets: BufferBudgets,
+        exports: Exports,
     ) -> None:
         self._methods = methods
         self._fleet = fleet
@@ -85,6 +91,7 @@ class Forwarder:
         self._bus = bus
         self._audit = audit
         self._budgets = budgets
+        self._exports = exports
         self._owners: dict[str, str] = {}  # the owning process, by session or principal
         self._owners_epoch = self._members.epoch
 
@@ -114,6 +121,7 @@ class Forwarder:
                 await self._shared_sessions.share_log_level(request.session)
             return answer
         if reply := await self._forward(request, process):
+            spans.current.get().set(reply.get("span", {}))
             if reply.get("cancelled") and request.session:
                 request.session.cancel(request.id)
                 await trio.lowlevel.checkpoint()
@@ -128,6 +136,7 @@ class Forwarder:
             str(name), outcome="unavailable", arguments=arguments if isinstance(arguments, dict) else None
         )
         self._audit.record_call(request.principal, entry, 0)
+        request.audit.outcome = entry.outcome
         return _unavailable(request, text)
 
     async def _process_for(self, request: Request, stopping: str | None) -> str:
@@ -192,6 +201,8 @@ class Forwarder:
             "in_session": request.session is not None,
             "streams": client.streams,
             "size": request.buffers.request.size,
+            "request_id": logs.request_id.get(),
+            "trace": spans.current.get().context(),
         }
 
         async def report_disconnect() -> None:
@@ -232,9 +243,14 @@ class Forwarder:
         request = Request(
             request_id, method, params, revision, capabilities, principal, session, headers, client, buffers
         )
-        with session.running(request_id) if session else nullcontext():
+        logs.request_id.set(content.get("request_id", ""))
+        with (
+            session.running(request_id) if session else nullcontext(),
+            forwarded_span(self._exports, content.get("trace", {})) as span,
+        ):
             status, body = await self._methods.answer(request)
-            return {"status": status, "body": body.decode()}
+            describe_outcome(span, request)
+            return {"status": status, "body": body.decode(), "span": span.attributes}
         status, body = _unavailable(request, "The session ended. This request may have run all the same.")
         return {"status": status, "body": body.decode(), "cancelled": session and not session.ended.is_set()}
 
@@ -244,7 +260,7 @@ def describe_sender(principal: Principal, headers: Mapping[str, str], fleet: Fle
     used = {
         name: value
         for name, value in headers.items()
-        if name.startswith("mcp-") or name == "traceparent" or name in fleet.forwarded_headers
+        if name.startswith("mcp-") or name in ("traceparent", "tracestate") or name in fleet.forwarded_headers
     }
     return {"principal": principal.to_json(), "headers": used}
 

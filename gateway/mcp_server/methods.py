@@ -13,6 +13,7 @@ from gateway.calls.request import Handler, Request
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.mcp_server.subscriptions import Subscriptions
+from gateway.observability import spans
 from gateway.protocol import client_requests, jsonrpc, modern, revisions, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.search.service import SearchService
@@ -62,6 +63,7 @@ class Methods:
             "resources/subscribe": subscriptions.subscribe,
             "resources/unsubscribe": subscriptions.unsubscribe,
         }
+        self.names = {*self._modern, *self._legacy}
 
     async def answer(self, request: Request) -> tuple[int, bytes]:
         """The encoded response, with the HTTP status that suits it. It counts in `request.buffers`."""
@@ -92,6 +94,7 @@ class Methods:
         except Exception:
             log.exception("a request failed inside the gateway")
             error = RpcError(jsonrpc.INTERNAL_ERROR, "Internal error in the gateway; its log has the cause")
+        spans.current.get().set(spans.rpc_error(error.code))
         return error.status, jsonrpc.encode(jsonrpc.error_response(request.id, error))
 
     async def _initialize(self, request: Request) -> Json:

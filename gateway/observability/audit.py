@@ -14,6 +14,7 @@ from gateway import logs
 from gateway.auth.principal import Principal
 from gateway.config.model import Audit
 from gateway.errors import StateError
+from gateway.observability.audit_stream import AuditStream
 from gateway.observability.metrics import Metrics
 from gateway.policy.quotas import DailyQuota, FairShare
 from gateway.protocol import jsonrpc
@@ -55,6 +56,7 @@ class AuditEntry:
     arguments: Json | None = None
     approval_id: str | None = None
     result: bytes = b""
+    is_builtin: bool = False
     withheld_bytes: int = 0  # by the result budget
     parent: str | None = None  # for a call made by code, the request id of its `run_code`
     approval_secs: float = 0  # spent waiting for a person's decision, which is no part of the latency
@@ -72,8 +74,14 @@ class AuditLog:
     """Queues records, and writes them to the state a few times a second."""
 
     def __init__(
-        self, database: Database, sealer: Sealer, metrics: Metrics, settings: Callable[[], Audit]
+        self,
+        database: Database,
+        sealer: Sealer,
+        metrics: Metrics,
+        settings: Callable[[], Audit],
+        stream: AuditStream,
     ) -> None:
+        self.stream = stream
         self._database = database
         self._sealer = sealer
         self._metrics = metrics
@@ -103,39 +111,41 @@ class AuditLog:
             entry.outcome,
             seconds * 1000,
         )
-        if not self._record_share.has_room(principal.id, 1):
+        has_room = self._record_share.has_room(principal.id, 1)
+        arguments = b"" if entry.arguments is None else jsonrpc.encode(entry.arguments)
+        request_id = logs.request_id.get()
+        sealed = self._sealed_content(principal, request_id, arguments, entry) if has_room else None
+        record = CallRecord(
+            time.time(),
+            request_id,
+            principal.name,
+            entry.server,
+            logs.printable(entry.tool[:_MAX_NAME_LENGTH]),
+            entry.outcome,
+            round(seconds * 1000, 2),
+            len(arguments),
+            len(entry.result),
+            entry.approval_id,
+            sealed,
+            principal.id if principal.kind == "person" else None,
+            principal.client,
+            principal.address,
+            entry.parent,
+            entry.withheld_bytes,
+        )
+        if self.stream.queues:  # it has its own queue, and does not wait for the state
+            self.stream.record_call(record)
+        if not has_room:
             self._shed["are lost, as too many wait to be written", _described(principal)] += 1
             self._metrics.audit_records_lost += 1
             return
-        arguments = b"" if entry.arguments is None else jsonrpc.encode(entry.arguments)
-        request_id = logs.request_id.get()
-        sealed = self._sealed_content(principal, request_id, arguments, entry)
         self._record_share.take(principal.id, 1)
         if sealed:
             self._content_share.take(principal.id, len(sealed))
         if len(self._calls) >= _BATCH_RECORDS or self._content_share.total >= _BATCH_BYTES:
             self._batch_ready.set()
         self._owners.append(principal.id)
-        self._calls.append(
-            CallRecord(
-                time.time(),
-                request_id,
-                principal.name,
-                entry.server,
-                logs.printable(entry.tool[:_MAX_NAME_LENGTH]),
-                entry.outcome,
-                round(seconds * 1000, 2),
-                len(arguments),
-                len(entry.result),
-                entry.approval_id,
-                sealed,
-                principal.id if principal.kind == "person" else None,
-                principal.client,
-                principal.address,
-                entry.parent,
-                entry.withheld_bytes,
-            )
-        )
+        self._calls.append(record)
 
     def _sealed_content(
         self, principal: Principal, request_id: str, arguments: bytes, entry: AuditEntry

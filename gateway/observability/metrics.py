@@ -15,6 +15,16 @@ class Latencies:
     total_secs: float = 0
 
 
+@dataclass(slots=True)
+class ExportCounts:
+    """The events or spans of one export, and its failed attempts."""
+
+    sent: int = 0
+    lost: int = 0
+    waiting: int = 0
+    failures: int = 0
+
+
 class Metrics:
     """This process's counters. Labels come from the config or from fixed lists, never from a caller's text."""
 
@@ -27,6 +37,7 @@ class Metrics:
         self.audit_records_lost = 0
         self.audit_content_omitted = 0
         self.audit_write_failures = 0
+        self.exports: defaultdict[str, ExportCounts] = defaultdict(ExportCounts)
         self.connections = 0
 
     def count_call(self, server: str, outcome: str, seconds: float) -> None:

@@ -27,6 +27,10 @@ class Span:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """An exception marks the span as failed, by its code or its class."""
 
+    @property
+    def attributes(self) -> Attributes:
+        return {}
+
     def child(self, name: str, attributes: Attributes | None = None, *, client: bool = False) -> "Span":
         return self
 
@@ -45,3 +49,7 @@ current: ContextVar[Span] = ContextVar("span", default=UNSAMPLED)
 def child(name: str, attributes: Attributes | None = None, *, client: bool = False) -> Span:
     """A span under the current one, for a `with` block. `client` is for a request to another service."""
     return current.get().child(name, attributes, client=client)
+
+
+def rpc_error(code: int) -> Attributes:
+    return {"error.type": str(code), "rpc.response.status_code": str(code)}

@@ -15,6 +15,7 @@ from gateway.calls.approvals.webhook import WebhookNotifier
 from gateway.calls.authorize import AuthorizedCall
 from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome
 from gateway.calls.request import Request
+from gateway.calls.tracing import trace_approval
 from gateway.config.model import Approvals
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.policy.approval import OPEN, Approver
@@ -61,7 +62,8 @@ class ApprovalFlow:
             state = None  # it may be the server's own, whose question gave the caller the label
         self._refuse_if_stopping()
         with failing_closed():
-            return _approved(await (self._begin if state is None else self._resume)(request, call))
+            asking = (self._begin if state is None else self._resume)(request, call)
+            return _approved(await trace_approval(asking))
 
     async def confirm(self, request: Request, approval_id: str, approve: bool) -> AuthorizedCall:
         """Take the answer to a `chat` approval. Returns and raises like `obtain`."""
@@ -75,7 +77,7 @@ class ApprovalFlow:
                 approval.tool,
                 arguments,
             )
-            return _approved(await self._take_answer(request, approval, arguments, approve))
+            return _approved(await trace_approval(self._take_answer(request, approval, arguments, approve)))
 
     def _refuse_if_stopping(self) -> None:
         if self._draining.is_set():

@@ -12,6 +12,7 @@ from gateway.admin.objects import ObjectAdmin
 from gateway.config.values import parse_datetime
 from gateway.errors import NotFound, UsageError
 from gateway.observability.audit import AuditLog
+from gateway.observability.event import describe_call
 from gateway.protocol.jsonrpc import Json
 from gateway.reload import diff
 from gateway.reload.manager import ConfigManager
@@ -72,7 +73,8 @@ def add_routes(
         await _let_calls_be_written(audit_log)
         records = await database.read(audit.calls, filters, limit)
         items = (
-            {"id": number, **describe(record), **audit_log.content_of(record)} for number, record in records
+            {"id": number, **describe_call(record), **audit_log.content_of(record)}
+            for number, record in records
         )
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
 
@@ -93,7 +95,7 @@ def add_routes(
         limit = page_size(100)
         await _let_calls_be_written(audit_log)
         records = await database.read(audit.calls, filters, limit)
-        items = ({"id": number, **describe(_as_caller_saw_it(record))} for number, record in records)
+        items = ({"id": number, **describe_call(_as_caller_saw_it(record))} for number, record in records)
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
 
     @api.get("/mcp-servers/<name>/breaker-history")
@@ -202,7 +204,7 @@ class _CsvRows:
     def _row(self, record: audit.CallRecord) -> list[Any]:
         is_short = len(record.sealed or "") <= _MAX_OMISSION_LENGTH
         content = self._audit_log.content_of(record) if is_short else {}
-        return list(map((describe(record) | content).get, _CSV_COLUMNS))
+        return list(map((describe_call(record) | content).get, _CSV_COLUMNS))
 
 
 def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
@@ -213,27 +215,6 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
     # All text is quoted, so that a spreadsheet that splits at semicolons finds no new cell inside one.
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
     return text.getvalue().encode(errors="replace")
-
-
-def describe(record: audit.CallRecord) -> Json:
-    return {
-        "at": iso(record.at),
-        "request_id": record.request_id,
-        "key": record.key_name,
-        "person": record.key_name if record.person_id else None,
-        "person_id": record.person_id,
-        "client": record.client,
-        "address": record.address,
-        "server": record.server or None,
-        "tool": record.tool,
-        "outcome": record.outcome,
-        "duration_ms": record.duration_ms,
-        "request_bytes": record.request_bytes,
-        "result_bytes": record.result_bytes,
-        "withheld_bytes": record.withheld_bytes,
-        "approval_id": record.approval_id,
-        "parent": record.parent,
-    }
 
 
 def read_filters(query: Mapping[str, str]) -> dict[str, Any]:

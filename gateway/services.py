@@ -32,6 +32,7 @@ from gateway.calls.buffers import BufferBudgets
 from gateway.calls.builtin_tools import BuiltinServices
 from gateway.calls.client_sessions import ClientSessions
 from gateway.calls.dispatch import Dispatcher
+from gateway.calls.guardrails import Guardrails
 from gateway.calls.input_required import SuspendedCalls
 from gateway.calls.kept_results import KeptResults
 from gateway.calls.label_registry import LabelRegistry
@@ -140,6 +141,7 @@ class Services:
         # The path of a call.
         self._labels = labels = LabelStep(LabelRegistry(database, members, limits))
         authorizer = Authorizer(fleet, authenticator, accounts, labels)
+        self._guardrails = guardrails = Guardrails(fleet, authenticator, authorizer)
         self._approvals = approvals = ApprovalRepository(database, sealer, members.process)
         executor = ApprovalExecutor(approvals, authorizer)
         notifier = WebhookNotifier(
@@ -153,12 +155,14 @@ class Services:
 
         async def run_code(request: Request, arguments: Json) -> Outcome:
             # The pipeline runs code, whose calls go through the pipeline.
-            return await CodeMode(pipeline, runners, limits, self._shutdown).run(request, arguments)
+            outcome = await CodeMode(pipeline, runners, limits, self._shutdown).run(request, arguments)
+            return await guardrails.redact_value_of_code(request, outcome)
 
         pipeline: CallPipeline = CallPipeline(
             fleet,
             BuiltinServices(search, flow, reader, run_code),
             authorizer,
+            guardrails,
             AccountStep(accounts),
             flow,
             executor,
@@ -245,6 +249,7 @@ class Services:
             notifier.run,
             pins.run,
             kept.run,
+            guardrails.run,
             labels.registry.run,
             runners.run,
             bus.run,
@@ -269,6 +274,7 @@ class Services:
     def _configure_access(self, applied: AppliedConfig) -> None:
         self.authenticator.configure(applied.config, applied.keys, applied.admin_digest)
         self._labels.table = LabelTable(applied.config.upstreams)
+        self._guardrails.configure(applied.config)
         self._sign_in.configure(applied.config.sign_in, applied.config.proxy)
 
     def begin_draining(self) -> None:

@@ -18,7 +18,7 @@ from gateway.config.model import Server
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.pacing import run_in_slices
-from gateway.policy.approval import Approver, ApproverLists
+from gateway.policy.approval import Approver, ApproverLists, strictest
 from gateway.policy.labels import Deliveries, Labels, labels_in, latest
 from gateway.protocol import jsonrpc, param_headers
 from gateway.protocol.jsonrpc import Json
@@ -53,6 +53,8 @@ class AuthorizedCall:
     held: Labels | None = None  # the caller's labels when it was judged, if a rule depends on any
     deliveries: Deliveries = ()  # what the caller has read, if that is why it needs approval
     least_approver: Approver | None = None  # of the caller's groups
+    demand: str | None = None  # set if an outside check asks for approval: what it tells the approver
+    replaced_arguments: Json | None = None  # the caller's own, if an outside check gave others
 
     @property
     def source(self) -> str:
@@ -152,6 +154,13 @@ class Authorizer:
         """
         exposed = self._find_anew(request, dotted_name)
         return await self._apply_rules(request, exposed, arguments, approval.deliveries if approval else ())
+
+    def demand_approval(self, request: Request, call: AuthorizedCall, demand: str) -> AuthorizedCall:
+        """The same call, as if a rule with `action: approve` matched it too."""
+        group = self._authenticator.refreshed(request.principal).group
+        least = self._fleet.catalog.view(group).group.settings.approver
+        approver = strictest((call.approver, "user", least))
+        return replace(call, approver=approver, least_approver=least, demand=demand)
 
     def _find_anew(self, request: Request, dotted_name: str) -> ExposedTool:
         view = self._fleet.catalog.view(self._authenticator.refreshed(request.principal).group)

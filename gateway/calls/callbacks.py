@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-from gateway.auth.principal import Principal
 from gateway.calls.client_sessions import ClientSession
 from gateway.calls.labels import LabelStep
 from gateway.calls.request import Ask, Request
@@ -57,9 +56,7 @@ class CallCallbacks:
         if self.capabilities and not opens_urls:
             self.capabilities = client_requests.without_url_elicitation(self.capabilities)
         self.between_calls: Recipient | None = (
-            SessionCallbacks(session, self.capabilities, labels, request.principal, source)
-            if session
-            else None
+            SessionCallbacks(session, self.capabilities, labels, request, source) if session else None
         )
         level = meta.get(modern.LOG_LEVEL) if request.is_modern else session.log_level if session else None
         self.log_level: str | None = level if level in client_requests.LOG_LEVELS else None
@@ -75,6 +72,8 @@ class CallCallbacks:
         else:
             wanted = not request.is_modern
         if wanted and not self._closed.is_set():
+            if request.redaction:
+                params = request.redaction.redacted_notification(params)
             message = jsonrpc.notification(method, params)
             self._labels.notify(request.principal, self._source, request.client.notify, message)
 
@@ -93,6 +92,8 @@ class CallCallbacks:
         self._open_questions += 1
         try:
             with self._closed.cancels(), request.client.gone.cancels():
+                if request.redaction:
+                    params = await request.redaction.redacted_question(request.principal.id, params)
                 await self._labels.record_or_raise(request.principal, {self._source: NO_LABELS})
                 return await ask(method, _neutral(request.revision, method, params))
         finally:
@@ -109,12 +110,13 @@ class SessionCallbacks:
     What a server sends then belongs to no one tool, so it carries the labels of them all.
     """
 
-    __slots__ = ("_capabilities", "_labels", "_principal", "_server", "_session")
+    __slots__ = ("_capabilities", "_labels", "_principal", "_redaction", "_server", "_session")
 
     def __init__(
-        self, session: ClientSession, capabilities: Json, labels: LabelStep, principal: Principal, source: str
+        self, session: ClientSession, capabilities: Json, labels: LabelStep, request: Request, source: str
     ) -> None:
-        self._labels, self._principal, self._server = labels, principal, source.partition(".")[0]
+        self._labels, self._principal, self._server = labels, request.principal, source.partition(".")[0]
+        self._redaction = request.redaction  # as at the session's latest call
         self._session = session
         self._capabilities = capabilities
 
@@ -122,6 +124,8 @@ class SessionCallbacks:
         if method != "notifications/message" or client_requests.is_logged(
             params.get("level"), self._session.log_level
         ):
+            if self._redaction:
+                params = self._redaction.redacted_notification(params)
             message = jsonrpc.notification(method, params)
             self._labels.notify(self._principal, self._server, self._session.notify, message)
 
@@ -130,6 +134,8 @@ class SessionCallbacks:
         if session.streams and client_requests.can_be_asked(self._capabilities, method, params):
             stream = session.streams[-1]
             with stream.gone.cancels(), session.ended.cancels():
+                if self._redaction:
+                    params = await self._redaction.redacted_question(self._principal.id, params)
                 await self._labels.record_or_raise(self._principal, {self._server: NO_LABELS})
                 return await session.ask(stream.send, method, _neutral(session.revision, method, params))
         raise _cannot_be_asked(method)

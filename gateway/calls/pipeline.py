@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from gateway.calls import builtin_tools
 from gateway.calls.accounts import AccountStep, elicit_link
-from gateway.calls.approvals.execute import ApprovalExecutor
+from gateway.calls.approvals.execute import ApprovalExecutor, ApprovedCall
 from gateway.calls.approvals.flow import ApprovalFlow
-from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest
+from gateway.calls.authorize import Authorizer
 from gateway.calls.builtin_tools import BuiltinServices
 from gateway.calls.dispatch import Dispatcher
 from gateway.calls.encoding import encode_tool_outcome
+from gateway.calls.guardrails import Call, Guardrails
 from gateway.calls.labels import LabelStep
 from gateway.calls.limits import CallLimits
 from gateway.calls.outcome import CallEnded, Outcome, Reply
@@ -32,6 +33,7 @@ class CallPipeline:
     fleet: Fleet
     builtins: BuiltinServices
     authorizer: Authorizer
+    guardrails: Guardrails
     accounts: AccountStep
     approvals: ApprovalFlow
     executor: ApprovalExecutor
@@ -63,30 +65,40 @@ class CallPipeline:
             return request.conclude(outcome, encode_tool_outcome(request, outcome, self.fleet))
 
     async def _run(self, request: Request, name: str, arguments: Json) -> Outcome:
+        await self.guardrails.refuse(request, name, arguments)  # the detectors in `refuse`
         builtin, name, arguments = builtin_tools.resolve(request, self.fleet, name, arguments)
         if builtin:
             answer = await builtin.run(self.builtins, request, arguments)
             return answer if isinstance(answer, Outcome) else await self.send(request, answer)
         tool = await self.authorizer.find(request, name)  # the ACL
         call = await self.authorizer.authorize(request, tool, name, arguments)  # the schema, then the rules
+        call = await self.guardrails.check_arguments(request, call)  # outside checks, which may replace them
         await self.accounts.attach(request, call)  # before anyone is asked about a call that could not run
         call = await self.approvals.obtain(request, call)  # asks a person, if the call needs one
         return await self.send(request, call)
 
-    async def send(self, request: Request, call: AuthorizedCall | ResourceRequest) -> Outcome:
+    async def send(self, request: Request, call: Call) -> Outcome:
         """The second half of a call, which requests for prompts and resources share."""
         if self.labels.registry.is_failing and not call.approval:
             await self.labels.record_ahead(request.principal, call.source)
         async with self.executor.using_approval(request, call) as approved:  # None if it needs no approval
-            async with await self.limits.admit(request, call) as deadline:  # pause, health, rate, slots
-                call = await self.authorizer.reauthorize(
-                    request, call
-                )  # the config or labels may have changed
-                self.accounts.reattach(request, call)  # and so may the account
-                with self.dispatcher.attempt(request, call, deadline) as attempt:  # breaker and time-out
-                    if approved:
-                        await attempt.prepare()
-                        await approved.claim()  # succeeds once, so the call is never sent twice
-                    outcome = await attempt.send()
+            try:
+                outcome = await self._send_once(request, call, approved)
+            except RpcError as error:
+                raise await self.guardrails.screen_error(request, call, error) from None
             await self.limits.charge(request, call, outcome)
-            return approved.finish(outcome) if approved else outcome
+            shown = await self.guardrails.screen(request, call, outcome)  # checks, then redaction
+            return approved.finish(shown, outcome.status) if approved else shown
+
+    async def _send_once(self, request: Request, call: Call, approved: ApprovedCall | None) -> Outcome:
+        if approved:  # it may have been asked for before its group had `refuse`
+            await self.guardrails.refuse(request, call.label, call.arguments)
+        async with await self.limits.admit(request, call) as deadline:  # pause, health, rate, slots
+            call = await self.authorizer.reauthorize(request, call)  # the config or labels may have changed
+            self.accounts.reattach(request, call)  # and so may the account
+            self.guardrails.attach(request)
+            with self.dispatcher.attempt(request, call, deadline) as attempt:  # breaker and time-out
+                if approved:
+                    await attempt.prepare()
+                    await approved.claim()  # succeeds once, so the call is never sent twice
+                return await attempt.send()

@@ -98,9 +98,9 @@ class PromptsAndResources:
                 items = router.resources if field == "resources" else router.templates
             result = {field: items + own} | (modern.UNCACHED if request.is_modern else {})
             if own:
-                return result
+                return await self._pipeline.guardrails.redact_list(request, result)
             encoded[key] = encode_result(request, result)
-        return encoded[key]
+        return await self._pipeline.guardrails.redact_list(request, encoded[key])
 
     def _own_servers(self, request: Request, router: ResourceRouter, method: str) -> list[str]:
         """The servers with this list at which the caller has an account of their own."""
@@ -196,6 +196,7 @@ class PromptsAndResources:
             raise CallFailure("unavailable", f"The server {server} has been removed. The call did not run.")
         call = ResourceRequest(request.method, name, params, upstream, self._fleet.catalog, {})
         request.audit.server, request.audit.tool, request.audit.arguments = server, call.label, params
+        await self._pipeline.guardrails.check_resource_request(request, call)
         call.headers = forwarded_headers(request, upstream)
         await self._pipeline.accounts.attach(request, call)
         return (await self._pipeline.send(request, call)).result

@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gateway.auth.principal import Principal
 from gateway.calls.buffers import Buffers
+from gateway.calls.checks import OutsideCheck
 from gateway.calls.client_sessions import Client, ClientSession
 from gateway.calls.outcome import Outcome, Reply
 from gateway.observability.audit import AuditEntry
@@ -12,6 +14,9 @@ from gateway.policy.labels import Labels
 from gateway.protocol import revisions
 from gateway.protocol.jsonrpc import Json, RequestId
 from gateway.upstream.connector import Owner
+
+if TYPE_CHECKING:
+    from gateway.calls.detection import Detection
 
 Ask = Callable[[str, Json], Awaitable[Json]]
 
@@ -35,6 +40,9 @@ class Request:
     may_have_run: bool = False  # whether an upstream may have acted on it, however it ended
     # The sources of what the reply may hold, with their labels. Calls made by code share those of their run.
     origins: dict[str, Labels] = field(default_factory=dict)
+    # What applies to all that comes back. Set when the call is sent.
+    redaction: "Detection | None" = None
+    result_checks: tuple[OutsideCheck, ...] = ()
     progress_sent: int = 0  # the gateway's own notifications, while the call was held for approval
 
     @property

@@ -98,6 +98,8 @@ class GroupView:
         if self.group.settings.approver in ("console", "user"):
             return False
         by_chat = {"chat", "user"} if self._catalog.chat_fallback else {"chat"}
+        if self._catalog.chat_fallback and self.group.settings.checks:  # one may ask about any tool
+            return True
         servers = self._catalog.servers.values()
         return any(server_tools.allowed_for(self.group).approvers & by_chat for server_tools in servers)
 

@@ -132,6 +132,8 @@ class Forwarder:
 
     def _refuse(self, request: Request, text: str) -> tuple[int, bytes]:
         name, arguments = request.params.get("name", request.method), request.params.get("arguments")
+        if self._fleet.view(request.principal).group.settings.refuse:
+            arguments = None  # they have not been scanned
         entry = AuditEntry(
             str(name), outcome="unavailable", arguments=arguments if isinstance(arguments, dict) else None
         )

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import trio
 
 from gateway.calls.approvals import messages, views
-from gateway.calls.approvals.repository import ApprovalRepository, Waiters, failing_closed
+from gateway.calls.approvals.repository import DEMANDED, REPLACED, ApprovalRepository, Waiters, failing_closed
 from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest, UnknownTool
-from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome
+from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome, Status
 from gateway.calls.request import Request
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.policy.approval import OPEN, TRANSITIONS, Event
@@ -49,11 +49,12 @@ class ApprovedCall:
         if not self.claimed:
             raise _NotClaimed
 
-    def finish(self, outcome: Outcome) -> Outcome:
-        """Note how the claimed call ended. Returns the outcome with the approval's final state."""
-        self.event = (
-            "succeed" if outcome.status == "ok" else "lose" if outcome.status == "outcome_unknown" else "fail"
-        )
+    def finish(self, outcome: Outcome, status: Status) -> Outcome:
+        """Note how the claimed call ended. Returns the outcome with the approval's final state.
+
+        `status` is from before any check, since a call whose result is withheld has run all the same.
+        """
+        self.event = "succeed" if status == "ok" else "lose" if status == "outcome_unknown" else "fail"
         self.ending = replace(outcome, approval=ApprovalRef(self.approval.id, TRANSITIONS[self.event][1]))
         return self.ending
 
@@ -92,7 +93,7 @@ class ApprovalExecutor:
                     outcome = await self.outcome(request, approval.id, waiters)
                 except CallFailure as failure:
                     if call.claimed:
-                        outcome = call.finish(Outcome.of_failure(failure))
+                        outcome = call.finish(Outcome.of_failure(failure), failure.code)
                     else:
                         outcome = await self._not_sent(approval, failure)
                 except RpcError as error:
@@ -113,6 +114,12 @@ class ApprovalExecutor:
         self, request: Request, approval: Approval, arguments: Json
     ) -> AuthorizedCall | None:
         """The approved call under the present config. If that is not what was approved, it is voided."""
+        given = None
+        if (
+            REPLACED in approval.binding
+        ):  # a check may answer each repeat differently, so send what was approved
+            given, arguments = arguments, (await self._repository.subject(approval.id)).arguments
+            request.audit.arguments = arguments
         try:
             call = await self._authorizer.authorize_anew(request, approval.tool, arguments, approval)
         except (CallFailure, UnknownTool) as refusal:
@@ -121,6 +128,9 @@ class ApprovalExecutor:
                 "the call could not be checked again" if is_undecided else "the call is no longer allowed"
             )
         else:
+            call.replaced_arguments = given
+            if DEMANDED in approval.binding:
+                call = self._authorizer.demand_approval(request, call, "")
             binding = self._repository.binding(call)
             if (change := messages.what_changed(approval, binding, call.approvers, call.deliveries)) is None:
                 return replace(call, approval=approval)

@@ -39,6 +39,9 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 # Approvals come before the rate limit, and a key can end its own, so a quota bounds what they leave behind.
 MAX_KEPT_BYTES_PER_DAY = 16 * 1024 * 1024
 _ALWAYS_KEPT_BYTES = 2048
+# In a binding: what outside checks made of the call. They are not asked again when it is approved.
+DEMANDED = ":demanded"
+REPLACED = ":replaced"
 
 
 @contextmanager
@@ -78,7 +81,8 @@ class ApprovalRepository:
         self._to_truncate: dict[str, str] = {}  # by approval id: the sealed subject to keep once it has ended
 
     def fingerprint(self, principal: Principal, call: AuthorizedCall) -> str:
-        """Equal for identical calls by the same principal."""
+        """Equal for identical calls by the same principal, even if a check replaces their arguments differently."""
+        arguments = call.arguments if call.replaced_arguments is None else call.replaced_arguments
         raw_sizes = []
 
         def digest_of(raw: jsonrpc.RawJson) -> list[object]:
@@ -89,13 +93,14 @@ class ApprovalRepository:
             ]  # no caller can send NaN, so none can imitate this
 
         canonical = json.dumps(
-            [principal.id, call.tool.dotted, call.arguments, call.headers],
+            [principal.id, call.tool.dotted, arguments, call.headers],
             sort_keys=True,
             ensure_ascii=False,
             default=digest_of,
         )
         encoded = canonical.encode(errors="backslashreplace")
-        if len(encoded) + sum(raw_sizes) > MAX_ARGUMENT_BYTES:
+        replacement = 0 if arguments is call.arguments else len(jsonrpc.encode(call.arguments))
+        if max(len(encoded) + sum(raw_sizes), replacement) > MAX_ARGUMENT_BYTES:
             text = f"A call that needs approval takes at most {MAX_ARGUMENT_BYTES} bytes of arguments."
             raise CallFailure("invalid_arguments", text)
         return self.sealer.digest(encoded)
@@ -106,6 +111,10 @@ class ApprovalRepository:
         binding = f"{self.tool_digest(call.tool, call.upstream.address)}:{call.approver}:{headers}"
         if call.approvers:
             binding += f":{self.sealer.digest(json.dumps(call.approvers).encode())}"
+        if call.demand is not None:
+            binding += DEMANDED
+        if call.replaced_arguments is not None:
+            binding += REPLACED
         return f"{binding}@{call.account.id}" if call.account else binding
 
     def tool_digest(self, tool: Tool, address: str) -> str:
@@ -166,7 +175,8 @@ class ApprovalRepository:
         route = (operation.method, operation.path) if operation else ()
         target = messages.target(upstream.name, upstream.origin, *route)
         earlier = approvals.last_sent_duplicate(db, draft.fingerprint)
-        subject = views.Subject(draft.tool, call.arguments, target, messages.warning(earlier))
+        notes = " ".join(filter(None, (call.demand, messages.warning(earlier))))
+        subject = views.Subject(draft.tool, call.arguments, target, notes or None)
         draft = replace(draft, expires_at=now + draft.ttl_secs)
         sealed = subject.seal(self.sealer, draft.id)
         approvals.insert(db, draft, sealed)

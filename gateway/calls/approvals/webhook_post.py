@@ -5,6 +5,7 @@ import hmac
 import time
 
 import trio
+from pydantic import SecretStr
 
 from gateway.config.model import Webhook
 from gateway.errors import UpstreamFailure
@@ -14,18 +15,24 @@ from gateway.net.proxy import ProxySetting
 _TIMEOUT_SECS = 5
 
 
-async def post(settings: Webhook, body: bytes, proxy: ProxySetting) -> None:
-    """Raises an UpstreamFailure that holds no address. Its `fault` says whether another try may do better."""
-    url, headers = Url(settings.url.get_secret_value()), {"content-type": "application/json"}
-    if settings.secret:
+def signed_headers(url: Url, secret: SecretStr | None, body: bytes) -> dict[str, str]:
+    headers = {"content-type": "application/json"}
+    if secret:
         timestamp = str(int(time.time()))
         signed = timestamp.encode() + b"." + body
-        signature = hmac.digest(settings.secret.get_secret_value().encode(), signed, "sha256").hex()
+        signature = hmac.digest(secret.get_secret_value().encode(), signed, "sha256").hex()
         headers |= {"x-gateway-timestamp": timestamp, "x-gateway-signature": f"sha256={signature}"}
     if url.userinfo:
         headers["authorization"] = (
             "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
         )
+    return headers
+
+
+async def post(settings: Webhook, body: bytes, proxy: ProxySetting) -> None:
+    """Raises an UpstreamFailure that holds no address. Its `fault` says whether another try may do better."""
+    url = Url(settings.url.get_secret_value())
+    headers = signed_headers(url, settings.secret, body)
     pool = HttpPool(url, None, proxy)
     try:
         with trio.move_on_after(_TIMEOUT_SECS):

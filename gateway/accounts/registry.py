@@ -23,7 +23,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.net.oauth_client import Tokens
 from gateway.protocol.jsonrpc import Json
 from gateway.sign_in.service import SignInService
-from gateway.store import accounts, people, revisions
+from gateway.store import accounts, events, people, revisions
 from gateway.store.accounts import GATEWAY, AccountRow
 from gateway.store.db import Connection
 from gateway.store.people import Person
@@ -134,6 +134,10 @@ class Accounts:
             if holder != GATEWAY and not (person and self._sign_in.directory.people.is_active(person)):
                 raise CannotConnect("Your access to the gateway has ended.")
             accounts.put(db, row._replace(sealed=stored.seal(self._context.sealer, row, given)))
+            if person:
+                people.record_event(db, "account_connected", holder, own=True, server=upstream.name)
+            else:
+                events.record(db, "account_connected", server=upstream.name)
 
         await self._change(put)
 

@@ -4,7 +4,7 @@ import secrets
 
 from gateway.auth.credentials import digest_of
 from gateway.config.model import Config
-from gateway.store import meta
+from gateway.store import events, meta
 from gateway.store.db import Connection
 
 _DIGEST = "admin_token_digest"
@@ -28,6 +28,8 @@ def ensure_admin_token(db: Connection, config: Config) -> tuple[str, str | None]
 
 def make_admin_token(db: Connection) -> str:
     token = "mga_" + secrets.token_urlsafe(32)
+    if stored_digest(db):
+        events.record(db, "admin_token_reset")
     meta.put(db, _DIGEST, digest_of(token))
     meta.bump_change_counter(db)
     return token

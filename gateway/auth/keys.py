@@ -41,10 +41,13 @@ class AccessKeys:
         self.version = 0  # rises with each `load`
         self.last_uses: dict[str, float] = {}  # by digest, since this process started
         self._principals: dict[str, Principal] = {}
+        self.names: dict[str, str] = {}  # by digest, of the keys that no longer work too
         self._on_change = on_change
 
     def load(self, keys: Iterable[StoredKey]) -> None:
         self.version += 1
+        keys = list(keys)
+        self.names = {key.digest: key.name for key in keys}
         self._principals = {
             key.digest: Principal("key", key.digest, key.name, key.group, key.expires_at)
             for key in keys

@@ -14,7 +14,8 @@ from gateway.cli import gc_tuning, import_reserve, workers
 from gateway.cli.output import fact
 from gateway.cluster.worker import this_worker
 from gateway.config.load import LoadedConfig
-from gateway.config.model import Address
+from gateway.config.model import Address, Config
+from gateway.config.telemetry import STDOUT
 from gateway.reload.manager import AppliedConfig
 
 log = logging.getLogger("gateway")
@@ -98,19 +99,25 @@ def _after_start(running: runtime.Running) -> None:
 
 def _reloaded(applied: AppliedConfig) -> None:
     logs.configure(applied.config.log.format, applied.config.log.level)
-    _show_admin_token(applied.new_admin_token)
+    _show_admin_token(applied.config, applied.new_admin_token)
 
 
-def _show_admin_token(token: str | None) -> None:
+def _show(config: Config, label: str, value: str) -> None:
+    """Standard output may be the audit stream, which holds only JSON, and no secret."""
+    fact(label, value, err=config.audit.stream == STDOUT)
+
+
+def _show_admin_token(config: Config, token: str | None) -> None:
     if token:
-        fact("Admin token", f"{token}   (shown only this once)")
+        _show(config, "Admin token", f"{token}   (shown only this once)")
 
 
 def _print_addresses(running: runtime.Running) -> None:
-    fact("MCP endpoint", f"{running.url}/mcp")
-    fact("Console", f"{running.url}/console")
-    _show_admin_token(running.new_admin_token)
-    for name, server in running.services.config_manager.config.upstreams.items():
+    config = running.services.config_manager.config
+    _show(config, "MCP endpoint", f"{running.url}/mcp")
+    _show(config, "Console", f"{running.url}/console")
+    _show_admin_token(config, running.new_admin_token)
+    for name, server in config.upstreams.items():
         if not server.enabled:
             log.info("server %s: disabled", name)
         elif running.services.fleet.upstreams[name].deferred:

@@ -9,8 +9,8 @@ from gateway.logs import printable
 from gateway.protocol.jsonrpc import encode_indented
 
 
-def fact(label: str, value: str) -> None:
-    click.echo(f"{label:<13} {printable(value)}")
+def fact(label: str, value: str, *, err: bool = False) -> None:
+    click.echo(f"{label:<13} {printable(value)}", err=err)
 
 
 def listing(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], *, as_json: bool, empty: str) -> None:

@@ -16,7 +16,7 @@ from gateway.errors import Conflict, NotFound, StateError
 from gateway.logs import printable
 from gateway.pacing import Steps
 from gateway.protocol.jsonrpc import Json
-from gateway.store import meta, pins
+from gateway.store import events, meta, pins
 from gateway.store.db import Connection, Database
 
 log = logging.getLogger("gateway")
@@ -155,6 +155,7 @@ def accept(db: Connection, server: str, tool: str, digest: str | None) -> None:
     if digest not in (None, _digest(offered)):
         raise Conflict("the tool has changed again since it was shown; look at the new difference")
     pins.accept(db, server, tool)
+    events.record(db, "pin_accepted", server=server, tool=tool, digest=_digest(offered))
 
 
 def _lines(definition: str | None) -> list[str]:

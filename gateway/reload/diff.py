@@ -29,9 +29,8 @@ def _entries(content: Json) -> dict[str, tuple[str, Any]]:
     return found
 
 
-def summary(old: Json | None, new: Json) -> str:
-    if old is None:
-        return "first start"
+def changes(old: Json, new: Json) -> list[str]:
+    """Such as `changed server github`."""
     before, after = _entries(old), _entries(new)
     phrases = [f"removed {subject}" for subject in before if subject not in after]
     for subject, (owner, value) in after.items():
@@ -41,6 +40,13 @@ def summary(old: Json | None, new: Json) -> str:
             phrases.append(f"moved {subject} to the file")
         elif before[subject][1] != value:
             phrases.append(f"changed {subject}")
+    return phrases
+
+
+def summary(old: Json | None, new: Json) -> str:
+    if old is None:
+        return "first start"
+    phrases = changes(old, new)
     more = f" and {len(phrases) - _MAX_NAMED} more" if len(phrases) > _MAX_NAMED else ""
     return ", ".join(phrases[:_MAX_NAMED]) + more or "rearranged the file"
 

@@ -26,17 +26,20 @@ from gateway.config.open_writers import write_tracker
 from gateway.config.revision import files_in, load_stored, shared_part
 from gateway.errors import ConfigError, OperatorError, StateError
 from gateway.observability.metrics import Metrics
+from gateway.observability.otlp_settings import streams_events
 from gateway.protocol.jsonrpc import Json
 from gateway.reload import diff
 from gateway.reload.merge import ConfigMerger, MergedConfig, ObjectKey, stored_console
 from gateway.reload.truncation import TruncationGuard, remember_files
 from gateway.reload.watcher import FileWatcher, snapshot
 from gateway.rest.compile import RestApi
-from gateway.store import console, keys, meta, revisions
+from gateway.store import console, events, keys, meta, revisions
 from gateway.store.db import Connection, Database
 from gateway.store.encryption import Sealer
 
 log = logging.getLogger("gateway")
+
+_MAX_CHANGES = 200  # named in one audit event
 
 
 @dataclass(frozen=True)
@@ -320,6 +323,8 @@ class ConfigManager:
         number, latest = revisions.latest(db, self.sealer)
         if number != base:
             raise _RevisionConflict
+        if streams_events(config, self._environ):
+            events.set_wanted(db, True)  # now, so that this very change is recorded
         if author is None:
             keys.sync_file_keys(db, keys_of_file(config), config.key_groups)
             remember_files(db, merged.file)
@@ -328,6 +333,11 @@ class ConfigManager:
         console.save_names(db, merged.console_document)
         summary = diff.summary(latest, content)
         revision = revisions.record(db, self.sealer, content, author or "file", time.time(), summary)
+        if revision != number:
+            who, changes = None if author else events.FILE, diff.changes(latest, content) if latest else []
+            events.record(
+                db, "config_changed", who, revision=revision, summary=summary, changes=changes[:_MAX_CHANGES]
+            )
         admin = ensure_admin_token(db, config)
         return AppliedConfig(merged, revision, keys.all_keys(db), console.paused(db), *admin)
 

@@ -94,6 +94,7 @@ class Authorizations:
             if not redirects.is_local(request.redirect_uri):
                 grants.add_consent(db, person_id, request.client, request.redirect_uri, now)
             grants.add(db, grant)
+            people.record_event(db, "client_authorized", person_id, own=True, client=grant.name)
             binding = json.dumps([request.challenge, request.redirect_uri])
             grants.add_token(db, Token(digest_of(code), grant.id, "code", grant.expires_at, binding=binding))
 

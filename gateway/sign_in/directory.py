@@ -24,6 +24,7 @@ from gateway.store.db import Connection, Database
 from gateway.store.encryption import Sealer
 from gateway.store.grants import Grant, Token
 from gateway.store.people import Person
+from gateway.timestamps import iso
 
 log = logging.getLogger("gateway")
 
@@ -78,12 +79,14 @@ class Directory:
 
         def record(db: Connection) -> Person | None:
             if (old := people.get(db, id)) and old.blocked:
+                people.record_event(db, "sign_in_refused", id, own=True, reason=BLOCKED)
                 return None
             if old and old.ends_at is not None and old.ends_at <= now:
                 grants.remove_all(db, id, ("client", "login"))  # only their personal keys work again
             ends_at = None if tokens.refresh else now + UNCHECKED_SECS
             people.record_sign_in(db, id, issuer, subject, self.seal_tokens(id, tokens), ends_at, now)
             people.set_identity(db, id, identity, now)
+            people.record_event(db, "sign_in", id, own=True, method="provider")
             return people.get(db, id)
 
         if person := await self.change(record):
@@ -113,6 +116,7 @@ class Directory:
             if len(names) >= grants.MAX_PER_PERSON - 1:
                 raise Conflict(f"you already have {len(names)} keys; revoke one first")
             grants.add(db, grant)
+            people.record_event(db, "key_created", person_id, key=name, expires_at=iso(expires_at))
             return issue_bearer_token(db, grant, expires_at)
 
         return grant, await self.change(create)
@@ -123,7 +127,7 @@ class Directory:
         def revoke(db: Connection) -> None:
             if (grant := grants.get(db, grant_id)) is None or grant.person_id != person_id:
                 raise NotFound("there is no such client or key")
-            grants.remove(db, grant)
+            grants.revoke(db, grant)
             if grant.client:
                 grants.remove_consents(db, person_id, grant.client)
 

@@ -57,7 +57,7 @@ class TokenIssuer:
             return found[1] if found else _grant_of_refresh_token(db, secret)
 
         if (grant := await self._directory.database.read(find)) and grant.client == client:
-            await self._directory.change(grants.remove, grant)
+            await self._directory.change(grants.revoke, grant, "the client asked for it")
 
     async def _redeem_code(self, client: str, form: Mapping[str, str]) -> Json:
         code, verifier = digest_of(_required(form, "code")), _required(form, "code_verifier")
@@ -185,7 +185,7 @@ def _revoke_stolen(db: Connection, grant: Grant, what: str) -> Json | None:
         person and person.name,
         grant.name,
     )
-    grants.remove(db, grant)
+    grants.revoke(db, grant, f"a {what} was used twice")
     return None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.policy.approval import OPEN, SPENT, TRANSITIONS, Approver, ApproverLists, Event, State
 from gateway.policy.labels import Deliveries, Delivery
+from gateway.store import events
 from gateway.store.db import Connection
 
 MAX_UNDELIVERED_BYTES_PER_KEY = 64 * 1024 * 1024
@@ -53,6 +54,17 @@ class Approval:
 _FIELDS = [field.name for field in fields(Approval)]
 # The column of `undelivered` is named `untold`.
 _COLUMNS = ", ".join(_FIELDS).replace("undelivered", "untold")
+_AUDIT_EVENTS: dict[Event, str] = {
+    "approve": "approval_approved",
+    "reject": "approval_rejected",
+    "withdraw": "approval_withdrawn",
+    "expire": "approval_expired",
+    "void": "approval_voided",
+    "claim": "approval_claimed",
+    "succeed": "approval_succeeded",
+    "fail": "approval_failed",
+    "lose": "approval_outcome_unknown",
+}
 _CHECKED = {None: "", True: " AND checked_at IS NOT NULL", False: " AND checked_at IS NULL"}
 
 
@@ -84,11 +96,37 @@ def _transition(
 ) -> int:
     sources, target = TRANSITIONS[event]
     changes = {"state": target, "changed_at": now, **columns}
+    if events.are_wanted(db):
+        for approval in _select(db, f"state {_in_clause(sources)} AND {condition}", *sources, *values):
+            # In a form or a chat the caller decides, and `decided_by` then says only which of the two it was.
+            is_own = columns.get("decided_by") == approval.approver != "console" and not columns["decider_id"]
+            who = _caller_of(approval) if is_own else {}
+            _record_event(db, _AUDIT_EVENTS[event], approval, reason=columns.get("reason"), **who)
     return db.execute(
         f"UPDATE approvals SET {', '.join(f'{column} = ?' for column in changes)}"
         f" WHERE state {_in_clause(sources)} AND {condition}",
         (*changes.values(), *sources, *values),
     ).rowcount
+
+
+def _record_event(db: Connection, event: str, approval: Approval, **fields: Any) -> None:
+    events.record(
+        db,
+        event,
+        approval_id=approval.id,
+        approver=approval.approver,
+        key=approval.key_name,
+        person=approval.person_name,
+        person_id=approval.person_id,
+        client=approval.client,
+        server=approval.tool.partition(".")[0],
+        tool=approval.tool,
+        **fields,
+    )
+
+
+def _caller_of(approval: Approval) -> dict[str, str]:
+    return {"by": approval.key_name} | ({"by_id": approval.person_id} if approval.person_id else {})
 
 
 def get(db: Connection, approval_id: str) -> Approval | None:
@@ -170,6 +208,7 @@ def insert(db: Connection, approval: Approval, sealed: str) -> None:
     encoded = {"approvers": _encode_lists(approval.approvers), "deliveries": deliveries}
     values = (*(vars(approval) | encoded).values(), sealed)
     db.execute(f"INSERT INTO approvals ({_COLUMNS}, sealed) VALUES ({', '.join('?' * len(values))})", values)
+    _record_event(db, "approval_requested", approval, **_caller_of(approval))
 
 
 def hold(db: Connection, approval_id: str, until: float) -> None:
@@ -229,6 +268,8 @@ def mark_checked(db: Connection, approval_id: str, by: str, note: str | None, no
         " WHERE id = ? AND state = 'unknown' AND checked_at IS NULL",
         (now, by, note, approval_id),
     )
+    if updated.rowcount and (approval := get(db, approval_id)):
+        _record_event(db, "approval_checked", approval, reason=note)
     return bool(updated.rowcount)
 
 

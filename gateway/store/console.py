@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 
-from gateway.store import meta
+from gateway.store import events, meta
 from gateway.store.db import Connection
 from gateway.store.encryption import Sealer
 
@@ -25,6 +25,8 @@ def paused(db: Connection) -> frozenset[str]:
 
 
 def set_paused(db: Connection, name: str, pause: bool) -> None:
+    if pause != (name in paused(db)):
+        events.record(db, "upstream_paused" if pause else "upstream_resumed", server=name)
     if pause:
         db.execute("INSERT INTO paused_upstreams (name) VALUES (?) ON CONFLICT DO NOTHING", (name,))
     else:

@@ -21,6 +21,7 @@ _WANTED = "events_wanted"
 # so they are unset only in a command.
 actor: ContextVar[Mapping[str, Any]] = ContextVar("actor")
 GATEWAY = {"by": "gateway"}
+FILE = {"by": "file"}
 
 
 class StoredEvent(NamedTuple):
@@ -43,10 +44,10 @@ def set_wanted(db: Connection, wanted: bool) -> None:
         meta.remove(db, _WANTED)
 
 
-def record(db: Connection, event: str, /, **fields: Any) -> None:
-    """Fields hold no secret, argument or result. Without `by`, the event is the current `actor`'s."""
+def record(db: Connection, event: str, who: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
+    """Fields hold no secret, argument or result. `who` takes the place of the current `actor`."""
     if are_wanted(db):
-        who = {} if "by" in fields else actor.get(None) or _shell_user()
+        who = who or actor.get(None) or _shell_user()
         query = "INSERT INTO events (at, name, fields) VALUES (?, ?, ?)"
         db.execute(query, (time.time(), event, json.dumps({**who, **fields})))
 

@@ -135,6 +135,15 @@ def remove(db: Connection, grant: Grant) -> None:
     people.bump_version(db, grant.person_id)
 
 
+def revoke(db: Connection, grant: Grant, reason: str | None = None) -> None:
+    """Remove a client or a personal key, with an audit event."""
+    if grant.kind == "key":
+        people.record_event(db, "key_revoked", grant.person_id, key=grant.name)
+    elif grant.kind == "client":
+        people.record_event(db, "client_revoked", grant.person_id, client=grant.name, reason=reason)
+    remove(db, grant)
+
+
 def remove_all(db: Connection, person_id: str, kinds: Collection[GrantKind]) -> None:
     for grant in _grants(db, "person_id = ?", person_id):
         if grant.kind in kinds:

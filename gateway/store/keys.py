@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.errors import ConfigError, Conflict, Problem
-from gateway.store import approvals, meta
+from gateway.store import approvals, events, meta
 from gateway.store.connection import Connection, insert_rows
+from gateway.timestamps import iso
 
 _COLUMNS = ("name", "digest", "group_name", "source", "enabled", "created_at", "expires_at")
 
@@ -49,17 +50,22 @@ def create(db: Connection, key: StoredKey) -> None:
     if any(old.name == key.name and old.source == "console" and not old.revoked for old in all_keys(db)):
         raise Conflict(f"a key named {key.name!r} exists; revoke it first, or choose another name")
     _put(db, key)
+    events.record(db, "key_created", key=key.name, group=key.group, expires_at=iso(key.expires_at))
     meta.bump_change_counter(db)
 
 
 def update(db: Connection, key: StoredKey) -> None:
     _put(db, key)
+    events.record(
+        db, "key_changed", key=key.name, group=key.group, expires_at=iso(key.expires_at), enabled=key.enabled
+    )
     meta.bump_change_counter(db)
 
 
 def remove(db: Connection, name: str, now: float) -> None:
     revoke(db, name, None, now)
     db.execute("DELETE FROM access_keys WHERE name = ?", (name,))
+    events.record(db, "key_deleted", key=name)
 
 
 def last_uses(db: Connection) -> dict[str, float]:
@@ -77,6 +83,8 @@ def revoke(db: Connection, name: str, other_digest: str | None, now: float) -> b
     """Revoke the stored key of that name, and `other_digest`, which the file may give for it by now."""
     digests = {row[0] for row in db.execute("SELECT digest FROM access_keys WHERE name = ?", (name,))}
     digests |= {other_digest} if other_digest else set()
+    if events.are_wanted(db) and digests - revoked_digests(db):
+        events.record(db, "key_revoked", key=name)
     for digest in digests:
         db.execute(
             "INSERT INTO revoked_keys (digest, name, revoked_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
@@ -121,6 +129,11 @@ def sync_file_keys(db: Connection, from_file: Sequence[StoredKey], groups: Colle
         if row != wanted.get(digest) and (row[3] == "file" or row[0] in names or digest in wanted)
     ]
     db.executemany("DELETE FROM access_keys WHERE digest = ?", outdated)
+    for (digest,) in outdated:
+        if (
+            digest not in wanted and stored[digest][0] in names
+        ):  # a variable may have changed, which is no revision
+            events.record(db, "key_rotated", events.FILE, key=stored[digest][0])
     insert_rows(
         db, "access_keys", _COLUMNS, [row for digest, row in wanted.items() if row != stored.get(digest)]
     )

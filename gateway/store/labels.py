@@ -1,8 +1,9 @@
 """The labelled content that each key or person has been given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gateway.store import events
 from gateway.store.connection import Connection, insert_rows
 
 
@@ -49,8 +50,9 @@ def of_newest_holders(db: Connection, since: float, limit: int, name_contains: s
     return [LabelRow(*row) for row in db.execute(query, (since, since, pattern, limit))]
 
 
-def remove_unchanged(db: Connection, rows: Iterable[LabelRow]) -> None:
-    """A row that has been written again since it was read stays."""
+def remove_unchanged(db: Connection, rows: Sequence[LabelRow]) -> None:
+    """Clears these rows of one holder. A row that has been written again since it was read stays."""
+    events.record(db, "labels_cleared", key=rows[0].name, labels=sorted({row.label for row in rows}))
     db.executemany(
         "DELETE FROM labels WHERE holder = ? AND label = ? AND source = ? AND write_id = ?",
         [(row.holder, row.label, row.source, row.write_id) for row in rows],

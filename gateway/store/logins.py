@@ -1,6 +1,6 @@
 """Console logins, by digest. Each holds the time at which it ends."""
 
-from gateway.store import meta
+from gateway.store import events, meta
 from gateway.store.db import Connection
 
 _PREFIX = "login/"
@@ -13,6 +13,7 @@ def add(db: Connection, digest: str, ends_at: float, now: float) -> None:
         if end <= now or rank >= _MAX_LOGINS:
             meta.remove(db, name)
     meta.put(db, _PREFIX + digest, str(ends_at))
+    events.record(db, "sign_in", method="admin_token")
 
 
 def is_live(db: Connection, digest: str, now: float) -> bool:

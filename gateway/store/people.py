@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.policy.people import Identity
-from gateway.store import meta
+from gateway.store import events, meta
 from gateway.store.db import Connection
 
 _COLUMNS = (
@@ -49,6 +49,13 @@ def _select(db: Connection, condition: str, *values: Any) -> list[Person]:
 
 def get(db: Connection, person_id: str) -> Person | None:
     return next(iter(_select(db, "id = ?", person_id)), None)
+
+
+def record_event(db: Connection, event: str, person_id: str, *, own: bool = False, **fields: Any) -> None:
+    """An audit event about a person. `own` says that it is their own doing."""
+    if events.are_wanted(db) and (person := get(db, person_id)):
+        who = {"by": person.name, "by_id": person.id} if own else {}
+        events.record(db, event, **who, person=person.name, person_id=person.id, **fields)
 
 
 def named(db: Connection, name: str) -> list[Person]:
@@ -108,11 +115,13 @@ def set_identity(db: Connection, person_id: str, identity: Identity, now: float)
 
 
 def set_blocked(db: Connection, person_id: str, blocked: bool) -> None:
+    record_event(db, "person_blocked" if blocked else "person_unblocked", person_id)
     db.execute("UPDATE people SET blocked = ? WHERE id = ?", (int(blocked), person_id))
     bump_version(db, person_id)
 
 
 def forget_tokens(db: Connection, person_id: str, refusal: str, now: float) -> None:
+    record_event(db, "access_ended", person_id, reason=refusal)
     db.execute(
         "UPDATE people SET sealed = NULL, locked_until = 0, ends_at = ?, refusal = ? WHERE id = ?",
         (now, refusal, person_id),

@@ -12,10 +12,12 @@ import trio
 from gateway import logs
 from gateway.admin.api import AdminApi
 from gateway.auth.address_limit import AddressLimit
+from gateway.auth.credentials import bearer_token, digest_of
 from gateway.auth.principal import Principal
 from gateway.config.model import Address, Config
 from gateway.errors import RpcError
 from gateway.mcp_server.server import McpServer
+from gateway.observability.audit_stream import REFUSAL_STATUSES
 from gateway.protocol import jsonrpc
 from gateway.services import Services
 from gateway.sign_in.server import AuthorizationServer
@@ -77,15 +79,24 @@ class App:
                         scope["client"][0], config.limits.oauth_requests_per_minute
                     )
                 ):
-                    self._services.metrics.http_refusals[429] += 1
+                    self._count_refusal(exchange, 429, "Too many requests have come from this address")
                     await auth.refuse_flood(config, exchange, wait)
                 elif routes is None:
                     await self._serve_site(scope, receive, send)
                 else:
                     await self._serve_mcp(routes, path, exchange, server)
             except RpcError as error:
-                self._services.metrics.http_refusals[error.status] += 1
+                self._count_refusal(exchange, error.status, error.message)
                 await exchange.refuse(error)
+
+    def _count_refusal(self, exchange: Exchange, status: int, reason: str) -> None:
+        services, scope = self._services, exchange.scope
+        services.metrics.http_refusals[status] += 1
+        if status in REFUSAL_STATUSES and services.audit.stream.queues:
+            # A revoked key that is still in use is worth knowing by name.
+            token = bearer_token(exchange.headers.get("authorization", ""))
+            who = {"by": services.authenticator.keys.names.get(digest_of(token))}
+            services.audit.stream.record_refusal(status, reason, scope["path"], scope["client"][0], who)
 
     async def _serve_mcp(
         self, routes: dict[str, Route], path: str, exchange: Exchange, server: str | None

@@ -13,7 +13,7 @@ from gateway.auth.credentials import digest_of
 from gateway.config.model import MIB
 from gateway.errors import OperatorError
 from gateway.sign_in.server import AuthorizationServer
-from gateway.web import console
+from gateway.web import console, site_events
 from gateway.web.admin import api
 from gateway.web.admin.common import PREFIX, request_token, unauthorized
 from gateway.web.admin.session import authenticate_admin
@@ -44,6 +44,7 @@ def build_site(admin: AdminApi, oauth: AuthorizationServer) -> QuartTrio:
     site.request_class = Request
     site.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     site.json.sort_keys = False  # type: ignore[attr-defined]
+    site_events.add_hooks(site, admin.audit.stream)
     site.register_blueprint(api.build_api(admin))
     site.register_error_handler(OperatorError, api.describe_error)
     console.add_routes(site)

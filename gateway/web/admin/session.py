@@ -25,6 +25,7 @@ from gateway.web.admin.common import (
 )
 from gateway.web.admin.operation import Operation, operation_of
 from gateway.web.http.exchange import ON_AUTHENTICATED, Scope
+from gateway.web.site_events import note_principal
 
 COOKIE = "gateway_console"
 
@@ -34,6 +35,7 @@ async def authenticate_admin(authenticator: Authenticator, token: str) -> Princi
     address = (request.scope.get("client") or ("",))[0]
     if principal := await authenticator.authenticate_admin(token, address):
         _mark_connection_authenticated()
+        note_principal(principal)
     return principal
 
 
@@ -82,6 +84,7 @@ def add_routes(
         if (login := await logins.find(cookie())) is None:
             return unauthorized("the admin token")
         g.principal = login.principal
+        note_principal(login.principal)
         _mark_connection_authenticated()
         sent = request.headers.get("x-csrf-token", "")
         is_read = request.method in ("GET", "HEAD")

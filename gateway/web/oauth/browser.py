@@ -22,6 +22,7 @@ from gateway.store.people import Person
 from gateway.web.admin import session
 from gateway.web.oauth.common import as_oauth_error, page, redirect, single_values
 from gateway.web.oauth.flows import Flow, FlowCookies
+from gateway.web.site_events import note_principal, note_refusal
 
 log = logging.getLogger("gateway")
 
@@ -94,6 +95,7 @@ class BrowserRoutes:
             return await self._fail(flow, as_oauth_error(error))
 
     async def _continue_as(self, person: Person, flow: Flow) -> Response:
+        note_principal(self.sign_in.directory.people.principal_for(person))
         if flow.authorization is None:
             response = redirect(self.public_url() + flow.page)
             await session.open_for_person(self.console_sessions, response, person, self.public_url())
@@ -157,6 +159,7 @@ class BrowserRoutes:
             return await self._fail(flow, as_oauth_error(error))
 
     async def _fail(self, flow: Flow, error: OAuthError) -> Response:
+        note_refusal(str(error))
         if flow.authorization is None:
             return self.flows.clear(await self._show_error(error), flow)
         _log_if_unavailable(error)

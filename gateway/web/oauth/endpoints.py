@@ -14,6 +14,7 @@ from gateway.sign_in.errors import OAuthError
 from gateway.sign_in.tokens import TokenIssuer
 from gateway.web import origin
 from gateway.web.oauth.common import as_oauth_error, single_values
+from gateway.web.site_events import note_refusal
 
 
 def build_endpoints(config_manager: ConfigManager, clients: Clients, issuer: TokenIssuer) -> Blueprint:
@@ -60,6 +61,8 @@ def build_endpoints(config_manager: ConfigManager, clients: Clients, issuer: Tok
     @routes.errorhandler(StateError)
     async def describe(raised: OAuthError | StateError) -> ResponseReturnValue:
         error = as_oauth_error(raised)
+        if error.code in ("invalid_grant", "invalid_client"):
+            note_refusal(str(error))
         headers = {
             401: {"www-authenticate": 'Basic realm="gateway"'},
             429: {"retry-after": "5"},

@@ -1,4 +1,4 @@
-"""A key group's tool list as it would be, before the group is saved."""
+"""A key group's tool list as it is, or as it would be once the group is saved."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,8 @@ from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.server_tools import ServerTools
 from gateway.catalog.tool import Tool
 from gateway.catalog.unmatched import KnownTools
-from gateway.config.model import KeyGroup
+from gateway.config.model import Config, KeyGroup
+from gateway.errors import NotFound
 from gateway.fleet.fleet import Fleet
 from gateway.pacing import Steps, run_in_slices
 from gateway.policy.rate_limit import tokens_in
@@ -23,14 +24,27 @@ _MOST_ARGUMENTS = 200
 
 
 async def preview(config_manager: ConfigManager, fleet: Fleet, body: Json) -> Json:
+    """Of a group with the fields in `body`."""
     settings = (await build_draft(config_manager, ("key_groups", "preview"), {}, body)).settings
     assert isinstance(settings, KeyGroup)
-    group, catalog = GroupPolicy(settings), fleet.catalog
+    return await _describe(config_manager.config, fleet, settings)
+
+
+async def preview_saved(config: Config, fleet: Fleet, name: str) -> Json:
+    """A group of the config file may use variables that a draft may not."""
+    if name not in config.key_groups:
+        raise NotFound(f"there is no key group {name[:100]!r}")
+    return await _describe(config, fleet, config.key_groups[name])
+
+
+async def _describe(config: Config, fleet: Fleet, settings: KeyGroup) -> Json:
+    checks_results = config.checks_results_of(settings)
+    group, catalog = GroupPolicy(settings, checks_results=checks_results), fleet.catalog
     listed, tokens = await _listing(catalog, group)
     whole_tokens = tokens
     if settings.context_budget_tokens is not None:
-        unlimited = GroupPolicy(settings.model_copy(update={"context_budget_tokens": None}))
-        whole_tokens = (await _listing(catalog, unlimited))[1]
+        unlimited = settings.model_copy(update={"context_budget_tokens": None})
+        _, whole_tokens = await _listing(catalog, GroupPolicy(unlimited, checks_results=checks_results))
     rows: list[Json] = []
     arguments: list[set[str]] = [set() for _ in settings.rules]
 
@@ -44,7 +58,7 @@ async def preview(config_manager: ConfigManager, fleet: Fleet, body: Json) -> Js
                 yield
 
     await run_in_slices(describe_tools())
-    known = KnownTools(config_manager.config, listed_names(fleet))
+    known = KnownTools(config, listed_names(fleet))
     return {
         "tools": rows,
         "tokens": tokens,

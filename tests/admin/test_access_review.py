@@ -70,6 +70,7 @@ async def test_the_preview_follows_rules_and_flags_what_matches_nothing(start_ga
     await (await gateway.connect()).call("mock.echo")
     rules = [
         {"tools": ["mock.ecko", "mock.e*"], "when": {"required": ["text"]}, "action": "approve"},
+        {"tools": ["mock.*"], "after": ["untrusted"], "action": "deny"},
         {"tools": ["*"], "action": "deny"},
         {"tools": ["mock.echo"], "action": "allow"},
     ]
@@ -78,7 +79,11 @@ async def test_the_preview_follows_rules_and_flags_what_matches_nothing(start_ga
     seen = await api(gateway, "POST /preview", group)
     [tool] = seen["tools"]
     assert tool["listed_name"] == "mock__echo"
-    assert [tuple(rule.values()) for rule in tool["rules"]] == [(0, "approve", True), (1, "deny", False)]
+    assert [tuple(rule.values()) for rule in tool["rules"]] == [
+        (0, "approve", True),
+        (1, "deny", True),
+        (2, "deny", False),
+    ]
     assert [(found["field"], found["pattern"]) for found in seen["unmatched"]] == [
         ("mcp_tool_acl.denied_tools", "mock.x*"),
         ("mcp_tool_acl.denied_tools", "mocks.*"),
@@ -87,6 +92,7 @@ async def test_the_preview_follows_rules_and_flags_what_matches_nothing(start_ga
     ]
     status = (await api(gateway, "PUT /key-groups/team", group))["status"]
     assert status["unmatched"] == ["mock.x*", "mocks.*", "owned", "mock.ecko"]
+    assert await api(gateway, "GET /key-groups/team/preview") == seen
 
 
 async def test_check_fails_only_for_an_exact_name_that_requires_approval(cli, upstream, tmp_path):

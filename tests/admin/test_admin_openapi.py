@@ -74,6 +74,7 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
         await send(f"DELETE {path}/made")
     await send("POST /test-connection", upstream.entry())
     await send("POST /preview", EVERYTHING)
+    await send("GET /key-groups/everyone/preview")
     await send(
         "POST /review", {"action": "create", "section": "key_groups", "name": "g", "fields": EVERYTHING}
     )

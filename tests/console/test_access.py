@@ -261,6 +261,12 @@ def test_boxes_show_what_patterns_enable_and_an_untick_holds(page, site):
     saved(page, "Save changes")
     assert site.admin.get(f"/apis/{api.name}/tools").json()["items"] == []
 
+    page.reload()
+    press(page, "Remove delete_*")
+    expect(box(page, "delete_pets")).to_be_checked()
+    press(page, "Save changes")
+    expect(page.get_by_label("What becomes allowed")).to_contain_text(f"gains {api.name}.delete_pets")
+
 
 def test_a_misspelt_approval_is_shown_before_it_is_saved(page, site, mock):
     server = open_server(page, site, mock, tools={"write_file": {"approval": "required"}})
@@ -307,7 +313,7 @@ def test_a_rule_is_written_in_a_form_and_keeps_what_the_form_cannot_say(page, si
     rule.get_by_label("Only after reading").fill("private")
     exception = rule.get_by_role("group", name="Except when")
     for argument, test, value in (
-        ("path", "matches the regular expression", "^(/tmp"),
+        ("path", "matches the regex", "^(/tmp"),
         ("size", "is at most", "x"),
     ):
         exception.get_by_role("button", name="Add condition").click()
@@ -325,6 +331,18 @@ def test_a_rule_is_written_in_a_form_and_keeps_what_the_form_cannot_say(page, si
     unless = {"properties": {"path": {"pattern": "^/tmp/"}, "size": {"maximum": 100}}}
     assert (new["action"], new["after"], new["when"], new["unless"]) == ("approve", ["private"], None, unless)
     expect(page.get_by_label("Value").last).to_have_value("100")
+
+
+def test_a_rule_keeps_a_field_that_the_console_does_not_know(page, site):
+    page.goto(f"{site.url}/console")
+    script = """async (schema) => {
+      const { rulesControl } = await import("/console/static/rules.js");
+      const rules = rulesControl(schema, [{ tools: ["a.b"], action: "deny", newer: { x: null } }]);
+      rules.node.querySelector("textarea").value = "a.c";
+      return rules.read()[0];
+    }"""
+    rule = page.evaluate(script, site.admin.get("/config-schema").json()["key_groups"])
+    assert (rule["tools"], rule["newer"]) == (["a.c"], {"x": None})
 
 
 def test_errors_name_controls_and_not_yaml(page, site, mock):

@@ -47,6 +47,11 @@ def add_routes(
     async def preview() -> Json:
         return await group_preview.preview(config_manager, fleet, await json_body())
 
+    @api.get("/key-groups/<name>/preview")
+    @Operation("See what the key group gets", models.Preview, access="auditor")
+    async def preview_saved(name: str) -> Json:
+        return await group_preview.preview_saved(config_manager.config, fleet, name)
+
     @api.post("/playground")
     @Operation(
         "List, search or call as a key or a person",

@@ -5,11 +5,13 @@ import { fill, h } from "./dom.js";
 import { isObject, same } from "./json.js";
 import { button } from "./widgets.js";
 
+const NOT_A_REGEX = "A regular expression here is not usable. Close every bracket, put \\ before a special character, and use no lookaround or backreference.";
+
 const isLine = (value) => typeof value === "string" && /^\S(.*\S)?$/.test(value);
 const KINDS = {
   text: { fits: isLine, control: (value) => textControl(value) },
   lines: { fits: (value) => Array.isArray(value) && value.length > 0 && value.every(isLine), control: (value) => linesControl(value ?? [], "One to a line") },
-  number: { fits: (value) => typeof value === "number", control: (value) => textControl(value) },
+  number: { fits: (value) => typeof value === "number" && Math.abs(value) <= Number.MAX_SAFE_INTEGER, control: (value) => textControl(value) },
 };
 // Each has the keywords that lead to its value in the argument's schema, and the kind of that value or a fixed one.
 const TESTS = {
@@ -17,14 +19,14 @@ const TESTS = {
   "is not the text": { keywords: ["not", "const"], kind: "text" },
   "is one of": { keywords: ["enum"], kind: "lines" },
   "is none of": { keywords: ["not", "enum"], kind: "lines" },
-  "matches the regular expression": { keywords: ["pattern"], kind: "text" },
+  "matches the regex": { keywords: ["pattern"], kind: "text" },
   "is the number": { keywords: ["const"], kind: "number" },
   "is at most": { keywords: ["maximum"], kind: "number" },
   "is at least": { keywords: ["minimum"], kind: "number" },
   "is less than": { keywords: ["exclusiveMaximum"], kind: "number" },
   "is more than": { keywords: ["exclusiveMinimum"], kind: "number" },
-  "has at most this many characters": { keywords: ["maxLength"], kind: "number" },
-  "has at most this many items": { keywords: ["maxItems"], kind: "number" },
+  "length is at most": { keywords: ["maxLength"], kind: "number" },
+  "item count is at most": { keywords: ["maxItems"], kind: "number" },
   "is true": { keywords: ["const"], fixed: true },
   "is false": { keywords: ["const"], fixed: false },
   "is given": {},
@@ -69,11 +71,15 @@ function conditionRow({ argument: name, test: chosen, value: given } = {}, sugge
   const slot = h("div");
   let kind, value;
   function showValue(initial) {
-    if (kind === (kind = TESTS[test.read()].kind)) return;
+    ({ kind } = TESTS[test.read()]);
     value = kind && labelled(KINDS[kind].control(initial), { label: "Value" });
     fill(slot, value?.node);
   }
-  test.input.addEventListener("input", () => showValue(kind !== "lines" && TESTS[test.read()].kind !== "lines" ? value?.read() : undefined));
+  // What was typed stays, as far as the new test can hold it.
+  test.input.addEventListener("input", () => {
+    const typed = [value?.read() ?? []].flat();
+    showValue(TESTS[test.read()].kind === "lines" ? typed : typed[0]);
+  });
   showValue(given);
 
   function readValue() {
@@ -86,7 +92,7 @@ function conditionRow({ argument: name, test: chosen, value: given } = {}, sugge
     return Number(typed);
   }
   const read = () => ({ argument: argument.read() ?? refuse(argument, "Argument is required."), test: test.read(), value: kind && readValue() });
-  return { nodes: h("div.condition", argument.node, test.node, slot), read, test, argument };
+  return { nodes: h("div.condition", argument.node, test.node, slot), read, test };
 }
 
 function rowsControl(initial, suggestions) {
@@ -129,5 +135,3 @@ export function conditionControl(schema, display, suggestions) {
   const fail = (message) => control.fail(inner.rows ? NOT_A_REGEX : message);
   return { ...control, fail };
 }
-
-const NOT_A_REGEX = "A regular expression here is not usable. Close every bracket, put \\ before a special character, and use no lookaround or backreference.";

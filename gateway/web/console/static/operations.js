@@ -11,7 +11,7 @@ const withoutNulls = (policy) => Object.fromEntries(Object.entries(policy).filte
  */
 export class OperationTicks {
   #written;
-  #patterns;
+  #patterns = [];
   #ticks = new Map();
   #offered = new Map();
   #optIns;
@@ -20,7 +20,6 @@ export class OperationTicks {
   /** `optIns` is the control of the API's `allow`. */
   constructor(written, optIns) {
     this.#written = new Map(Object.entries(written));
-    this.#patterns = Object.keys(written).filter((key) => !isExact(key));
     this.#optIns = optIns;
     optIns.node.addEventListener("input", ({ target }) => this.#addedOptIns.delete(target.value));
   }
@@ -29,6 +28,7 @@ export class OperationTicks {
   offer(operations) {
     const known = new Set(operations.map((operation) => operation.operation_id));
     const entries = [...this.#written.keys()].filter((id) => !known.has(id)).map((id) => ({ operation_id: id, method: "?", path: "", entryOnly: true }));
+    this.#patterns = entries.map((entry) => entry.operation_id).filter((id) => !isExact(id));
     const all = [...entries, ...operations];
     this.#offered = new Map(all.map((operation) => [operation.operation_id, operation]));
     for (const id of this.#ticks.keys()) if (!this.#offered.has(id)) this.#ticks.delete(id);
@@ -54,6 +54,11 @@ export class OperationTicks {
     this.#ticks.delete(operation.operation_id);
   }
 
+  /** The rows must then be offered again. */
+  remove(operation) {
+    this.#written.delete(operation.operation_id);
+  }
+
   /** An entry of its own replaces the patterns', so a new one starts with their settings. A write always needs approval. */
   policyOf(operation) {
     const own = this.#written.get(operation.operation_id);
@@ -69,7 +74,7 @@ export class OperationTicks {
     for (const [id, isOn] of this.#ticks) {
       const operation = this.#offered.get(id);
       if (isOn === this.#isOnAsWritten(operation)) continue;
-      if (operation.entryOnly && !isOn && (isExact(id) || this.#patterns.length === 1)) entries.delete(id);
+      if (operation.entryOnly && !isOn && isExact(id)) entries.delete(id);
       else entries.set(id, this.policyOf(operation));
     }
     return Object.fromEntries(entries);
@@ -86,7 +91,7 @@ export class OperationTicks {
   #covering(operation) {
     const id = operation.operation_id;
     if (!id || this.#written.has(id)) return [];
-    return this.#patterns.filter((pattern) => this.#offered.get(pattern)?.entryOnly && globMatches(pattern, id))
+    return this.#patterns.filter((pattern) => globMatches(pattern, id))
       .map((pattern) => [pattern, this.policyOf(this.#offered.get(pattern))])
       .filter(([, policy]) => isRead(operation) || !(policy.enabled && policy.read_only));
   }

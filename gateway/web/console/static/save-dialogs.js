@@ -22,7 +22,7 @@ export async function acceptsReview({ widens, gains, more_gains: more, unmatched
   if (!widens && !unmatched.length) return true;
   const content = [
     unmatched.map((text) => notice("warn", text)),
-    widens && [h("p", "It applies at once. Nothing has been changed yet."), bullets("What becomes allowed", gains.map(sentence))],
+    widens && [h("p", "Nothing has changed yet. If you go on, this applies at once:"), bullets("What becomes allowed", gains.map(sentence))],
     more > 0 && h("p.muted", `And ${number(more)} more.`),
   ];
   return (await ask(widens ? "This widens access" : "An approval would have no effect", content,

@@ -33,7 +33,7 @@ export async function groupForm(page, item) {
     const request = ++latestRequest;
     try {
       const { name, ...fields } = editor.allValues();
-      const seen = await api.post("/preview", fields);
+      const seen = await (editor.readOnly ? api.get(`${editor.route}/preview`) : api.post("/preview", fields));
       if (request !== latestRequest) return;
       clearPreviewErrors();
       fill(problems);
@@ -51,7 +51,8 @@ export async function groupForm(page, item) {
   const acl = new AclTicks(Object.fromEntries(editor.control("mcp_tool_acl").parts()));
   const tree = toolTree(servers, editor.readOnly, acl, preview);
   tree.node.addEventListener("click", () => (below.style.minHeight = `${below.offsetHeight}px`));
-  const form = editor.finish([general, card("Tools", tree.node, below), rulesSection]);
+  const form = editor.finish([general, card("Tools", tree.node, below), rulesSection,
+    editor.collapsible("Guardrails", "Redaction, outside checks and approver", editor.fields("redact", "refuse", "checks", "approver"))]);
   const previewSoon = debounce(preview, 250);
   form.addEventListener("input", ({ target }) => tree.node.contains(target) || target === editor.control("name")?.input || previewSoon());
   await preview();

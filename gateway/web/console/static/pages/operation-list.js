@@ -51,12 +51,16 @@ export function operationsControl(editor) {
     const extras = h("span.verdict");
     const box = h("input", { type: "checkbox", onchange: () => set([operation], box.checked) });
     const options = button("Options", () => configure(operation), "quiet.small", `Options of ${operation.operation_id}`);
+    const remove = button("Remove", () => {
+      ticks.remove(operation);
+      offer(offered.filter((other) => !other.entryOnly));
+    }, "quiet.small", `Remove ${operation.operation_id}`);
     function update() {
       const exception = ticks.exceptedBy(operation);
       box.checked = ticks.isOn(operation);
       box.disabled = editor.readOnly || !(box.checked || (isUsable(operation) && !exception));
       fill(extras, box.checked ? [ticks.policyOf(operation).approval && badge("pending", "Needs approval"), options]
-        : exception && h("span.small.error", `switched off by ${exception}`));
+        : [exception && h("span.small.error", `switched off by ${exception}`), operation.entryOnly && !editor.readOnly && remove]);
     }
     updates.push(update);
     update();

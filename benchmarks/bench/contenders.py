@@ -62,6 +62,14 @@ def empty_app(folder: Path) -> Iterator[Target]:
 
 
 @contextmanager
+def otlp_receiver(folder: Path) -> Iterator[str]:
+    """Gives its URL. A gateway tries again until it is up."""
+    port = free_port()
+    with running([sys.executable, _PROGRAMS / "otlp_receiver.py", port], folder):
+        yield f"http://{HOST}:{port}"
+
+
+@contextmanager
 def gateway(
     folder: Path,
     upstream: Target,
@@ -72,6 +80,8 @@ def gateway(
     keys: int = 1,
     sign_in: object = None,
     server_settings: Mapping[int, Mapping[str, object]] = {},
+    group: Mapping[str, object] = {},
+    sections: Mapping[str, object] = {},
 ) -> Iterator[Target]:
     """Keys and an ACL are set; the audit log and everything else are as they come."""
     port, secret, file = free_port(), secrets.token_hex(), folder / "gateway.yaml"
@@ -82,8 +92,9 @@ def gateway(
             f"server{n}": {"endpoint": _endpoint(upstream, tools), **server_settings.get(n, {})}
             for n in range(servers)
         },
-        "key_groups": {"callers": {"mcp_tool_acl": acl}},
+        "key_groups": {"callers": {"mcp_tool_acl": acl, **group}},
         "access_keys": {f"key{n}": {"group": "callers", "key": f"{secret}{n}"} for n in range(keys)},
+        **sections,
     }
     people = {"public_url": f"http://{HOST}:{port}", "sign_in": sign_in} if sign_in else {}
     file.write_text(json.dumps(config | people))

@@ -24,7 +24,7 @@ from gateway.store.encryption import open_sealer
 from gateway.upstream.account import account_binding
 
 _PEOPLE = 10_000
-_CALLERS = 100  # in the comparison of CPU: so many keys, and so many of the people
+CALLERS = 100  # in the comparison of CPU: so many keys, and so many of the people
 _GROUPS = [f"team-{number}" for number in range(500)]
 _GROUPS_EACH, _CLIENTS_EACH = 20, 2
 _KEY, _TOKEN = "A key", "A person's token"
@@ -33,14 +33,14 @@ _CREDENTIAL = {"credential": {"type": "oauth"}}
 
 
 def tokens_against_keys(bench: Bench) -> None:
-    with _gateway(bench, 1) as (_, one), _gateway(bench, _PEOPLE) as (keys, everyone):
+    with gateway_with_people(bench, 1) as (_, one), gateway_with_people(bench, _PEOPLE) as (keys, everyone):
         for target in (one, everyone):
             while target.calls < _PEOPLE:  # until each person has called
                 bench.warm_up(target)
         few, many = one.process.memory_mib(), everyone.process.memory_mib()
         # Both go to the same process. The difference is small, so the turns are short and many.
         brief = replace(bench, rounds=bench.rounds * bench.seconds, seconds=1)
-        runs = brief.in_turns({_KEY: keys, _TOKEN: replace(everyone, keys=_CALLERS)}, brief.load)
+        runs = brief.in_turns({_KEY: keys, _TOKEN: replace(everyone, keys=CALLERS)}, brief.load)
     table(("Call with", "CPU ms/call"), *((name, f"{median(runs[name], 'cpu_ms'):.3f}") for name in runs))
     table(("People", "MiB"), ("1", f"{few:.0f}"), (f"{_PEOPLE:,}", f"{many:.0f}"))
     pairs = zip(runs[_TOKEN], runs[_KEY], strict=True)
@@ -50,7 +50,7 @@ def tokens_against_keys(bench: Bench) -> None:
 
 
 def accounts_against_shared(bench: Bench) -> None:
-    with _gateway(bench, _CALLERS, with_accounts=True) as (_, everyone):
+    with gateway_with_people(bench, CALLERS, with_accounts=True) as (_, everyone):
         targets = {
             name: replace(everyone, tool=f"server{number}.echo_0").wait_until_ready()
             for number, name in enumerate((_SHARED, _OWN))
@@ -66,7 +66,15 @@ def accounts_against_shared(bench: Bench) -> None:
 
 
 @contextmanager
-def _gateway(bench: Bench, count: int, *, with_accounts: bool = False) -> Iterator[tuple[Target, Target]]:
+def gateway_with_people(
+    bench: Bench,
+    count: int,
+    *,
+    with_accounts: bool = False,
+    server: Mapping[str, object] = {},
+    group: Mapping[str, object] = {},
+    sections: Mapping[str, object] = {},
+) -> Iterator[tuple[Target, Target]]:
     """One gateway, as called with keys and as called with people's tokens.
 
     `with_accounts` gives the first server a shared credential, and adds one at which everyone has an account.
@@ -80,7 +88,9 @@ def _gateway(bench: Bench, count: int, *, with_accounts: bool = False) -> Iterat
         if with_accounts:
             database.transact(_add_accounts, folder / "gateway.db", issuer)
     settings: dict[int, Mapping[str, object]] = (
-        {0: {"auth_header": f"Bearer {secrets.token_hex()}"}, 1: _CREDENTIAL} if with_accounts else {0: {}}
+        {0: {"auth_header": f"Bearer {secrets.token_hex()}"}, 1: _CREDENTIAL}
+        if with_accounts
+        else {0: server}
     )
     sign_in = {
         "issuer": issuer,
@@ -92,9 +102,11 @@ def _gateway(bench: Bench, count: int, *, with_accounts: bool = False) -> Iterat
         folder,
         bench.upstream,
         servers=len(settings),
-        keys=_CALLERS,
+        keys=CALLERS,
         sign_in=sign_in,
         server_settings=settings,
+        group=group,
+        sections=sections,
     ) as keys:
         yield keys, replace(keys, key=f"{prefix}-0-<key>", keys=count).wait_until_ready()
 

@@ -11,6 +11,7 @@ from gateway.admin.api import AdminApi
 from gateway.admin.callers import CallerLookup
 from gateway.admin.documents import DocumentAdmin
 from gateway.admin.keys import KeyAdmin
+from gateway.admin.labels import LabelAdmin
 from gateway.admin.metric_sources import MetricSources
 from gateway.admin.metrics import MetricsExporter
 from gateway.admin.objects import ObjectAdmin
@@ -228,6 +229,7 @@ class Services:
             exporter,
             accounts,
             upstream_oauth,
+            LabelAdmin(labels.registry, manager),
         )
 
         bus.handlers = {

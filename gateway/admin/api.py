@@ -6,6 +6,7 @@ from gateway.accounts.oauth import UpstreamOAuth
 from gateway.accounts.registry import Accounts
 from gateway.admin.documents import DocumentAdmin
 from gateway.admin.keys import KeyAdmin
+from gateway.admin.labels import LabelAdmin
 from gateway.admin.metrics import MetricsExporter
 from gateway.admin.objects import ObjectAdmin
 from gateway.admin.overview import Overview
@@ -41,3 +42,4 @@ class AdminApi(NamedTuple):
     metrics: MetricsExporter
     accounts: Accounts
     upstream_oauth: UpstreamOAuth
+    labels: LabelAdmin

@@ -6,6 +6,7 @@ import trio
 
 from gateway.admin.drafts import build_draft
 from gateway.admin.objects import listed_names, listing_of
+from gateway.analysis.exposure import Exposure, assess
 from gateway.catalog.catalog import Catalog, GroupView
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.server_tools import ServerTools
@@ -58,6 +59,7 @@ async def _describe(config: Config, fleet: Fleet, settings: KeyGroup) -> Json:
                 yield
 
     await run_in_slices(describe_tools())
+    await run_in_slices(assess(config, group, catalog.servers.values(), exposure := Exposure()))
     known = KnownTools(config, listed_names(fleet))
     return {
         "tools": rows,
@@ -66,6 +68,7 @@ async def _describe(config: Config, fleet: Fleet, settings: KeyGroup) -> Json:
         "budget": settings.context_budget_tokens,
         "unavailable": sorted(catalog.hidden),
         "unmatched": await trio.to_thread.run_sync(list, _unmatched(known, settings)),
+        "exposure": [{"level": level, "message": text} for level, text in exposure.findings()],
         "rule_arguments": [sorted(names)[:_MOST_ARGUMENTS] for names in arguments],
     }
 

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import get_args
 
 from gateway.analysis.group_diff import Change, group_changes
+from gateway.analysis.label_diff import label_changes
 from gateway.catalog.groups import add_up
 from gateway.config.model import AccessKey, Config, KeyGroup
 from gateway.policy.people import Role
@@ -28,6 +29,7 @@ class AccessDiff:
         for name in sorted(old.servers.keys() & new.servers.keys()):
             if old.servers[name].pin_tools != (pinned := new.servers[name].pin_tools):
                 yield Change(not pinned, f"server {name} has pin_tools turned {'on' if pinned else 'off'}")
+        yield from label_changes(old, new)
         for name in sorted(old.access_keys.keys() | new.access_keys.keys()):
             yield from self._key_changes(f"key {name}", old.access_keys.get(name), new.access_keys.get(name))
         # Several values may be mapped to one group, whose change is then reported once.

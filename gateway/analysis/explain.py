@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from gateway.calls import builtin_tools
+from gateway.calls.approvals.messages import why
 from gateway.calls.decision import CallDecision, decide_if_cheap, decide_off_loop, decision_from
+from gateway.calls.label_registry import holder_of_key
 from gateway.catalog.catalog import Catalog
 from gateway.catalog.names import LETTER_PREFIX
 from gateway.catalog.server_tools import ExposedTool, ServerTools
@@ -17,6 +19,7 @@ from gateway.policy import rules
 from gateway.policy.acl import matches_any
 from gateway.policy.approval import Approver, ApproverLists, describe_lists
 from gateway.policy.globs import glob_matches
+from gateway.policy.labels import Deliveries, Labels, labels_in, latest
 from gateway.policy.people import key_group_for, split_groups
 from gateway.protocol.jsonrpc import Json
 from gateway.rest.lenient_arguments import corrected
@@ -39,15 +42,17 @@ class Explanation:
     field: str | None = None
     pattern: str | None = None
     approver: Approver | None = None
-    depends_on: tuple[str, ...] = ()  # the rules that would look at arguments, had any been given
+    depends_on: tuple[str, ...] = ()  # rules that would match with some arguments, or with more labels
     by_name: bool = False
     wanted: tuple[str, ...] = ()  # the servers whose tool lists could change this answer
     group: str | None = None  # the key group that `field` belongs to
     approvers: ApproverLists = ()
+    labels: tuple[str, ...] = ()  # those that the tool's content carries
+    after: tuple[str, ...] = ()  # those that the caller is taken to hold
 
     def as_json(self) -> Json:
         fields = ("verdict", "approver", "field", "pattern", "sentence", "depends_on", "by_name")
-        shown = (*fields, "group", "approvers")
+        shown = (*fields, "group", "approvers", "labels", "after")
         return {"allowed": self.verdict != "deny", **{name: getattr(self, name) for name in shown}}
 
 
@@ -60,6 +65,17 @@ class Facts:
     listed: Mapping[str, list[Tool]]  # as the servers gave them, before pins and overrides
     paused: Collection[str] = ()
     held: Collection[tuple[str, str]] = ()  # for servers that are not in `listed`
+    read: Deliveries = ()  # what the caller has been given
+    after: Labels | None = None  # labels to suppose instead
+
+    @property
+    def labels(self) -> Labels:
+        return labels_in(self.read) if self.after is None else self.after
+
+
+def holder_of(caller: Caller) -> str:
+    """Whose labels count for the caller."""
+    return holder_of_key(caller.digest) if isinstance(caller, StoredKey) else caller.id
 
 
 def group_of(config: Config, caller: Caller) -> str:
@@ -268,38 +284,73 @@ class _Explainer:
         )
         answer = self._explain_decision(exposed, arguments)
         needs_schema = arguments is not None and bool(exposed.rules or exposed.tool.approver)
+        needs_hint = exposed.tool.approver and not self._upstreams[server].override_for(tool).approval
+        as_write = ", and as a tool that does not say readOnlyHint" if needs_hint else ""
         return replace(
             answer,
-            sentence=f"{answer.sentence} Judged by name alone, without the tool list of {server}.",
+            sentence=f"{answer.sentence} Judged by name alone, without the tool list of {server}{as_write}.",
             by_name=True,
-            wanted=(server,) if needs_schema else (),
+            wanted=(server,) if needs_schema or needs_hint else (),
         )
 
     def _explain_decision(self, exposed: ExposedTool, arguments: Json | None) -> Explanation:
-        if arguments is not None:
+        tool, judged = exposed.tool, exposed.for_labels(self._facts.labels)
+        if arguments is None:
+            certain = (
+                [entry for entry in covering if not entry[1].conditional] for _, covering in judged.rules
+            )
+            decision = decision_from(judged, [rules.first_match(covering, {}) for covering in certain])
+        else:
             arguments = exposed.upstream_arguments(arguments)
-            if exposed.tool.operation:
-                arguments = corrected(exposed.tool, arguments)
-            if (decided := self._decide(exposed, arguments)) is not None:
-                return self._describe(exposed, decided)
-            # `explain_fully` replaces this answer with a helper process's.
-            return self._refusal(exposed.tool.dotted, "its arguments have yet to be checked")
-        matches, earlier = [], {}
-        for group, covering in exposed.rules:
-            match = rules.first_match([entry for entry in covering if not entry[1].conditional], {})
-            matches.append(match)
-            for number, rule in covering:
-                if match is None or number < match[0]:
-                    earlier[f"key_groups.{group}.rules[{number}]"] = rule.action
-        answer = self._describe(exposed, decision_from(exposed, matches))
-        if not earlier:
-            return answer
-        named = ", ".join(f"{field} ({action})" for field, action in earlier.items())
+            if tool.operation:
+                arguments = corrected(tool, arguments)
+            if (decided := self._decide(judged, arguments)) is None:
+                # `explain_fully` replaces this answer with a helper process's.
+                return self._refusal(tool.dotted, "its arguments have yet to be checked")
+            decision = decided
+        answer = self._describe(judged, decision)
+        undecided = dict(self._undecided_rules(exposed, decision, has_arguments=arguments is not None))
+        labels = sorted(self._upstreams[tool.server].labels_for(tool.name))
+        sentences = [answer.sentence, self._what_was_read(decision.after), self._provisos(undecided)]
+        if labels and answer.verdict != "deny":
+            sentences.append(f"What it returns is labelled {' and '.join(labels)}.")
         return replace(
             answer,
-            sentence=f"{answer.sentence} That holds unless the arguments match {named}.",
-            depends_on=tuple(earlier),
+            sentence=" ".join(filter(None, sentences)),
+            depends_on=tuple(undecided),
+            labels=tuple(labels),
+            after=tuple(sorted(self._facts.labels)),
         )
+
+    def _undecided_rules(
+        self, exposed: ExposedTool, decision: CallDecision, *, has_arguments: bool
+    ) -> Iterator[tuple[str, rules.Rule]]:
+        """The rules that could come first, given arguments or more labels."""
+        for group, covering in exposed.rules:
+            for number, rule in covering:
+                is_held = rule.after <= self._facts.labels
+                if (group, number) == (decision.group, decision.rule) or (is_held and not rule.conditional):
+                    break
+                if not (is_held and has_arguments):
+                    yield f"key_groups.{group}.rules[{number}]", rule
+
+    def _provisos(self, undecided: Mapping[str, rules.Rule]) -> str:
+        by_arguments, by_labels = [], []
+        for field, rule in undecided.items():
+            if lacking := " and ".join(sorted(rule.after - self._facts.labels)):
+                applies = "may apply" if rule.conditional else "applies"
+                by_labels.append(
+                    f"After reading content labelled {lacking}, {field} ({rule.action}) {applies}."
+                )
+            else:
+                by_arguments.append(f"{field} ({rule.action})")
+        unless = [f"That holds unless the arguments match {', '.join(by_arguments)}."] if by_arguments else []
+        return " ".join(unless + by_labels)
+
+    def _what_was_read(self, labels: Labels) -> str | None:
+        if labels and self._facts.after is not None:
+            return f"That is after reading content labelled {' and '.join(sorted(labels))}."
+        return why(latest(self._facts.read, labels), time.time())
 
     def _describe(self, exposed: ExposedTool, decision: CallDecision) -> Explanation:
         tool, approver = exposed.tool, decision.approver
@@ -315,10 +366,15 @@ class _Explainer:
             return self._refusal(tool.dotted, f"an administrator has paused {tool.server}")
         if approver and tool.approver and asked != approver:
             cause = self._approval_entry(tool)
+        approver = decision.with_least_approver(self._group.settings.approver).approver
         condition = f" once {_who_approves(approver, decision.approvers)} approves" if approver else ""
+        raised = ""
+        if approver != decision.approver:
+            group = next(name for name, g in self._members.items() if g.settings.approver == approver)
+            raised = f" The approver is set by key_groups.{group}.approver."
         return Explanation(
             "approve" if approver else "allow",
-            f"{self._caller} may call {tool.dotted}{condition}.{self._naming(cause.group)}",
+            f"{self._caller} may call {tool.dotted}{condition}.{self._naming(cause.group)}{raised}",
             cause.field,
             cause.pattern,
             approver,
@@ -334,8 +390,10 @@ class _Explainer:
             if key is None:  # a write that a pattern enables
                 return _Cause(f"{place}.operations.{keys[0]}", keys[0])
             return _Cause(f"{place}.operations.{key}.approval", key)
-        pattern = next(p for p, e in settings.tools.items() if e.approval and glob_matches(p, tool.name))
-        return _Cause(f"{place}.tools.{pattern}.approval", pattern)
+        for pattern, entry in settings.tools.items():
+            if entry.approval and glob_matches(pattern, tool.name):
+                return _Cause(f"{place}.tools.{pattern}.approval", pattern)
+        return _Cause(f"{place}.approve_writes", None)
 
 
 def _who_approves(approver: Approver, lists: ApproverLists) -> str:

@@ -1,12 +1,13 @@
 """`explain` with no gateway running: from the file, the state, and at most a brief look at one server."""
 
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
 import trio
 
-from gateway.analysis.explain import Caller, Explanation, Facts, explain_fully
+from gateway.analysis.explain import Caller, Explanation, Facts, explain_fully, holder_of
 from gateway.auth.keys import keys_of_file
 from gateway.calls import builtin_tools
 from gateway.catalog.catalog import Catalog
@@ -17,9 +18,10 @@ from gateway.config.model import Config, Server
 from gateway.config.partial import UNSET_URL, PartialConfig, with_placeholders
 from gateway.errors import UsageError
 from gateway.fleet.pins import as_accepted
+from gateway.policy.labels import Deliveries, Labels
 from gateway.protocol.jsonrpc import Json
 from gateway.rest.compile import RestApi, compile_rest
-from gateway.store import console, encryption, keys, people, pins
+from gateway.store import console, encryption, keys, labels, people, pins
 from gateway.store.db import Database
 
 _LISTING_SECS = 3
@@ -51,7 +53,7 @@ class Offline:
         for name, key in self._keys.items():
             # Without its variable, a key is taken to have the secret that it was last served with.
             served = stored.get(name, key) if ("access_keys", name) in self._incomplete else key
-            self._keys[name] = replace(key, revoked=served.digest in revoked)
+            self._keys[name] = replace(key, digest=served.digest, revoked=served.digest in revoked)
         self._keys = {name: key for name, key in stored.items() if key.source == "console"} | self._keys
 
     def _add_console(
@@ -91,10 +93,13 @@ class Offline:
             return replace(found[0], issuer=UNSET_URL)
         return found[0]
 
-    def explain(self, name: str, tool: str, arguments: Json | None) -> Explanation:
-        """`name` is a key's or a person's."""
+    def explain(
+        self, name: str, tool: str, arguments: Json | None, after: Labels | None = None
+    ) -> Explanation:
+        """`name` is a key's or a person's. Without `after`, the labels that they hold now count."""
         caller = self._caller(name)
-        answer = trio.run(explain_fully, self._facts(), caller, tool, arguments)
+        read = self._read_by(caller)
+        answer = trio.run(explain_fully, self._facts(read, after), caller, tool, arguments)
         reachable = {
             name: self._config.servers[name]
             for name in answer.wanted
@@ -103,9 +108,16 @@ class Offline:
         if not reachable:
             return answer
         self._listed |= trio.run(_list_tools, Config.model_construct(servers=reachable))
-        return trio.run(explain_fully, self._facts(), caller, tool, arguments)
+        return trio.run(explain_fully, self._facts(read, after), caller, tool, arguments)
 
-    def _facts(self) -> Facts:
+    def _read_by(self, caller: Caller) -> Deliveries:
+        if not self._config.state.exists():
+            return ()
+        since = time.time() - self._config.limits.label_secs
+        with Database(self._config.state) as database:
+            return tuple(row.delivery for row in database.query(labels.of_holder, holder_of(caller), since))
+
+    def _facts(self, read: Deliveries, after: Labels | None) -> Facts:
         servers = []
         for name, settings in self._config.upstreams.items():
             tools = self._listed.get(name)
@@ -115,7 +127,7 @@ class Offline:
         groups = {name: GroupPolicy(group, name) for name, group in self._config.key_groups.items()}
         by_chat = self._config.approvals.fallback == "chat"
         catalog = Catalog(servers, groups, builtins=builtin_tools.ALL, chat_fallback=by_chat)
-        return Facts(self._config, catalog, self._listed, self._paused, self._held)
+        return Facts(self._config, catalog, self._listed, self._paused, self._held, read, after)
 
 
 async def _list_tools(config: Config) -> dict[str, list[Tool]]:

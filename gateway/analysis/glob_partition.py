@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from gateway.policy.globs import is_exact
+from gateway.policy.globs import glob_matches, is_exact
 
 MAX_STATES = 20_000
 MAX_CLASSES = 1_000
@@ -42,6 +42,18 @@ def partition(globs: Collection[str]) -> dict[frozenset[str], str]:
         if len(seen) > max_states or len(found) > max_classes:
             raise TooComplex
     return found
+
+
+def tool_globs(patterns: Iterable[str], server: str) -> set[str]:
+    """The tool halves of those `server.tool` patterns that name this server."""
+    halves = (pattern.partition(".") for pattern in patterns)
+    return {tool or "*" for server_glob, _, tool in halves if glob_matches(server_glob, server)}
+
+
+def describe_class(server: str, matched: frozenset[str]) -> str:
+    """The names that match these patterns, such as `git.get_* & git.*_file`."""
+    shown = [glob for glob in matched if is_exact(glob)] or matched - {"*"} or {"*"}
+    return " & ".join(f"{server}.{glob}" for glob in sorted(shown))
 
 
 def _epsilon_closure(positions: Iterable[tuple[str, int]]) -> _State:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
-from gateway.analysis.glob_partition import TooComplex, partition
+from gateway.analysis.glob_partition import TooComplex, describe_class, partition, tool_globs
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.rest_operation import Operation
 from gateway.catalog.server_tools import ServerTools
 from gateway.catalog.tool import Tool
 from gateway.config.model import Api, Config, KeyGroup, Rule, Server
 from gateway.policy.approval import ApproverLists, approver_lists, describe_lists, strictest
-from gateway.policy.globs import glob_matches, is_exact
+from gateway.policy.globs import is_exact
+from gateway.policy.labels import NO_LABELS, Labels
 from gateway.policy.rules import Rule as CompiledRule
 
 _OUTCOMES = ("allow", "chat", "user, else chat", "user", "console", "deny")  # loosest first
-_ALWAYS = ""
 _MAX_EXCEPTIONS = 8
 
 
@@ -49,10 +49,23 @@ class _Outcome(NamedTuple):
         return {"allow": "no approval", "deny": "denial by a rule"}.get(name, f"approval ({name})")
 
 
+class _Condition(NamedTuple):
+    """What a call must meet to match a rule."""
+
+    arguments: str = ""  # two rules with the same text here match the same arguments
+    after: Labels = NO_LABELS
+
+    def implies(self, other: "_Condition") -> bool:
+        return other.arguments in ("", self.arguments) and other.after <= self.after
+
+
+_ALWAYS = _Condition()
+
+
 class _Step(NamedTuple):
     """A condition that a call may match, and what then happens to it."""
 
-    condition: str  # two rules with the same text here match the same calls
+    condition: _Condition
     outcome: _Outcome
 
 
@@ -104,8 +117,7 @@ class _ServerAccess:
             for rule in group.settings.rules
             for pattern in rule.tools
         ]
-        halves = (pattern.partition(".") for pattern in patterns)
-        globs = {tool or "*" for server, _, tool in halves if glob_matches(server, self.server)}
+        globs = tool_globs(patterns, self.server)
         if isinstance(self.settings, Api) and self.names is None:
             return globs.union(self.settings.operations)
         return globs.union(self.settings.tools if isinstance(self.settings, Server) else ())
@@ -116,10 +128,17 @@ class _ServerAccess:
         is_mcp = self.names is None and not isinstance(self.settings, Api)
         return is_mcp and self.group.acl.grants_server(self.server, tags)
 
+    @property
+    def tells_writes_apart(self) -> bool:
+        """Whether a tool's treatment depends on something that only the document or the server can tell."""
+        if isinstance(self.settings, Server):
+            return self.settings.approve_writes
+        return self.settings is not None and self.names is None
+
     def rules_of_others(self, tool: str) -> list[CompiledRule]:
-        """Their approval rules. Approver lists add up across groups, so these can change what a list means."""
+        """Their approval rules. These can change what a list means, and make a group's `approver` count."""
         covering = (rules for group in self.others for _, rules in group.rules_for(self.server, tool))
-        return [rule for rules in covering for _, rule in rules if rule.approver == "console"]
+        return [rule for rules in covering for _, rule in rules if rule.approver]
 
     def steps(
         self, tool: str, beside: Sequence[CompiledRule] = (), method: str = "GET"
@@ -131,14 +150,18 @@ class _ServerAccess:
         if self.settings is None or not ((names := self.names) is None or tool in names):
             return None
         operation = Operation(method, "/") if isinstance(self.settings, Api) else None
-        stub = Tool(self.server, tool, {}, operation=operation)
+        stub = Tool(
+            self.server, tool, {"annotations": {"readOnlyHint": method == "GET"}}, operation=operation
+        )
         exposed = ServerTools(self.server, self.settings, [stub]).allowed_for(self.group).tools.get(tool)
         if exposed is None:
             return None
-        steps: dict[str, _Outcome] = {}
+        steps: dict[_Condition, _Outcome] = {}
         for number, rule in exposed.rules[0].rules if exposed.rules else ():
-            condition = _condition(self.group.settings.rules[number]) if rule.conditional else _ALWAYS
-            steps.setdefault(condition, self._outcome(exposed.tool, [rule, *beside]))
+            arguments = _schemas_of(self.group.settings.rules[number]) if rule.conditional else ""
+            condition = _Condition(arguments, rule.after)
+            if not any(map(condition.implies, steps)):
+                steps[condition] = self._outcome(exposed.tool, [rule, *beside])
             if _ALWAYS in steps:
                 break
         steps.setdefault(_ALWAYS, self._outcome(exposed.tool, beside))
@@ -151,12 +174,11 @@ class _ServerAccess:
             return _Outcome()
         if lists := approver_lists((*tool.approvers, *(rule.approvers for rule in rules))):
             return _Outcome(_OUTCOMES.index("console"), lists)
-        return _Outcome(
-            _OUTCOMES.index("user, else chat" if approver == "user" and self.chat_fallback else approver)
-        )
+        level = _OUTCOMES.index("user, else chat" if approver == "user" and self.chat_fallback else approver)
+        return _Outcome(max(level, _OUTCOMES.index(self.group.settings.approver or "chat")))
 
 
-def _condition(rule: Rule) -> str:
+def _schemas_of(rule: Rule) -> str:
     # An `allow` rule reads its `when` more strictly than other rules do; see `policy.rules`.
     return json.dumps(
         [rule.when, rule.unless, rule.when is not None and rule.action == "allow"], sort_keys=True
@@ -165,27 +187,34 @@ def _condition(rule: Rule) -> str:
 
 def _may_be_looser(old: list[_Step], new: list[_Step]) -> bool:
     """Whether one call could stop at a step of each list, and get a looser outcome at the new one."""
-    old_positions = {step.condition: position for position, step in enumerate(old)}
-    new_positions = {step.condition: position for position, step in enumerate(new)}
+    # A call that matches a step gets no further in the other list than the first step that this implies.
+    last_in_new, last_in_old = _first_implied(old, new), _first_implied(new, old)
     return any(
-        after.outcome.is_looser_than(before.outcome)
-        and new_positions.get(before.condition, j) >= j
-        and old_positions.get(after.condition, i) >= i
+        after.outcome.is_looser_than(before.outcome) and j <= last_in_new[i] and i <= last_in_old[j]
         for i, before in enumerate(old)
         for j, after in enumerate(new)
     )
 
 
+def _first_implied(steps: list[_Step], others: list[_Step]) -> list[int]:
+    return [
+        next(position for position, other in enumerate(others) if step.condition.implies(other.condition))
+        for step in steps
+    ]
+
+
 def _tool_change(before: _ServerAccess, after: _ServerAccess, tool: str) -> _ToolChange | None:
-    alone = _step_change(before.steps(tool), after.steps(tool))
+    methods = ("GET", "POST") if before.tells_writes_apart or after.tells_writes_apart else ("GET",)
+    alone, as_write = _step_change(before.steps(tool), after.steps(tool)), None
     with_others = (
-        _step_change(before.steps(tool, [rule]), after.steps(tool, [rule]))
+        _step_change(before.steps(tool, [rule], method), after.steps(tool, [rule], method))
         for rule in after.rules_of_others(tool)
+        for method in methods
     )
-    # Only the document tells whether a tool that a pattern enables is a read or a write.
-    as_write = None
-    if any(isinstance(side.settings, Api) and side.names is None for side in (before, after)):
+    if "POST" in methods:
         as_write = _step_change(before.steps(tool, method="POST"), after.steps(tool, method="POST"))
+        if as_write and as_write != alone and isinstance(after.settings, Server):
+            as_write = as_write._replace(template=f"{as_write.template}, unless marked read-only")
     changes = chain([alone, as_write], with_others)
     return next((change for change in changes if change and change.widens), alone or as_write)
 
@@ -234,10 +263,6 @@ def _server_changes(before: _ServerAccess, after: _ServerAccess, live: Collectio
 def _pattern_changes(server: str, changes: Mapping[frozenset[str], _ToolChange | None]) -> Iterator[Change]:
     """One line for each broadest set of names that changes, naming the subsets that are exceptions."""
 
-    def describe(matched: frozenset[str]) -> str:
-        shown = [glob for glob in matched if is_exact(glob)] or matched - {"*"} or {"*"}
-        return " & ".join(f"{server}.{glob}" for glob in sorted(shown))
-
     ordered = sorted(changes, key=lambda matched: (len(matched), sorted(matched)))
     reported: list[tuple[frozenset[str], list[frozenset[str]]]] = []
     for matched in ordered:
@@ -250,9 +275,9 @@ def _pattern_changes(server: str, changes: Mapping[frozenset[str], _ToolChange |
             if matched < part and changes[part] != change and not any(e <= part for e in exceptions):
                 exceptions.append(part)
         reported.append((matched, exceptions))
-        named = [describe(part - matched) for part in exceptions[:_MAX_EXCEPTIONS]]
+        named = [describe_class(server, part - matched) for part in exceptions[:_MAX_EXCEPTIONS]]
         named += [f"{more} more"] if (more := len(exceptions) - len(named)) else []
-        text = describe(matched) + (f" (except {', '.join(named)})" if named else "")
+        text = describe_class(server, matched) + (f" (except {', '.join(named)})" if named else "")
         yield Change(change.widens, change.template.format(text))
 
 
@@ -278,6 +303,7 @@ def group_changes(
 
 def _policy_inputs(access: _ServerAccess) -> object:
     fields = ("tags", "tools", "operations", "approver", "approvers", "connection_type", "extra_config")
-    settings = [getattr(access.settings, name, None) for name in fields]
+    settings = [getattr(access.settings, name, None) for name in (*fields, "approve_writes")]
+    settings.append(access.group.settings.approver)
     # As text, because Python holds that true equals 1, and a schema does not.
     return settings, access.group.acl, repr(access.group.settings.rules), access.chat_fallback

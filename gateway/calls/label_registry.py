@@ -21,7 +21,7 @@ from gateway.auth.principal import Principal
 from gateway.cluster.membership import Membership
 from gateway.config.model import Limits
 from gateway.errors import StateError
-from gateway.policy.labels import Deliveries, Delivery, Labels
+from gateway.policy.labels import Deliveries, Labels
 from gateway.store import labels
 from gateway.store.db import Database
 from gateway.store.labels import LabelRow
@@ -48,12 +48,12 @@ class Mark(NamedTuple):
 def holder_of(principal: Principal) -> str:
     """A person's tokens and personal keys share one holder, as does a company token with their issuer and subject."""
     if principal.kind == "key":
-        return _key_holder(principal.id)
+        return holder_of_key(principal.id)
     return principal.used_by or principal.id
 
 
 @lru_cache(maxsize=4096)
-def _key_holder(key_id: str) -> str:
+def holder_of_key(key_id: str) -> str:
     """The console shows holders, and must not show the digest of a secret."""
     return f"key_{digest_of(f'labels/{key_id}')[:32]}"
 
@@ -200,7 +200,7 @@ class LabelRegistry:
                     self._rows.clear()
                 self._rows[holder] = rows
         since = self._since()
-        return tuple(Delivery(r.label, r.source, r.delivered_at) for r in rows if r.covers_until > since)
+        return tuple(row.delivery for row in rows if row.covers_until > since)
 
     async def rows_of(self, holder: str) -> list[LabelRow]:
         return await self._database.read(labels.of_holder, holder, self._since())

@@ -13,6 +13,7 @@ from gateway.errors import ConfigError, UsageError
 from gateway.logs import PROGRAM_OUTPUT, UPSTREAM_STATUS, printable
 
 if TYPE_CHECKING:
+    from gateway.catalog.tool import Tool
     from gateway.config.load import LoadedConfig
     from gateway.config.model import Config
     from gateway.rest.compile import RestApi
@@ -65,12 +66,15 @@ def check(config_file: ConfigFile, connect: bool, against: Path | None) -> None:
     counts = ", ".join(f"{part}: {len(getattr(config, part))}" for part in _COUNTED)
     click.echo(f"{config_file.path} is valid ({counts})")
     passed, live = True, dict[str, list[str]]()
+    listed = {name: api.tools for name, api in rest.items()}
     if connect:
         import trio
 
-        passed, live = trio.run(_connect, config, rest)
+        passed, listed = trio.run(_connect, config, rest)
+        live = {name: [tool.name for tool in tools] for name, tools in listed.items()}
         passed &= _report_unmatched(config, live)
         passed &= trio.run(_try_provider, config)
+    _report_exposure(config, listed)
     if against:
         from gateway.cli.check_against import read_old, report
 
@@ -124,8 +128,8 @@ class _ProgramOutput(logging.Filter):
         return record.levelno >= logging.WARNING and not hasattr(record, UPSTREAM_STATUS)
 
 
-async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, dict[str, list[str]]]:
-    """Whether every upstream answered, and the names of their tools."""
+async def _connect(config: "Config", rest: "dict[str, RestApi]") -> "tuple[bool, dict[str, list[Tool]]]":
+    """Whether every upstream answered, and their tools."""
     import trio
 
     from gateway import logs
@@ -153,7 +157,7 @@ async def _connect(config: "Config", rest: "dict[str, RestApi]") -> tuple[bool, 
                     click.echo(printable(f"  {line}"), err=True)
         listed = {name: up for name, up in fleet.upstreams.items() if not _only_needs_account(up)}
         reached = not any(upstream.problem for upstream in listed.values())
-        live = {name: [t.name for t in up.tools] for name, up in listed.items() if up.tools is not None}
+        live = {name: up.tools for name, up in listed.items() if up.tools is not None}
         fleet.stop()
     return reached, live
 
@@ -179,6 +183,18 @@ def _report_unmatched(config: "Config", live: dict[str, list[str]]) -> bool:
         level = "error" if unmatched.skips_approval else "warning"
         click.echo(printable(f"{level}: {owner}.{unmatched.field}: {text}"), err=True)
     return not any(unmatched.skips_approval for _, unmatched, _ in found)
+
+
+def _report_exposure(config: "Config", listed: "dict[str, list[Tool]]") -> None:
+    from gateway.analysis.exposure import exposures
+
+    for name, exposure in exposures(config, listed):
+        for level, text in exposure.findings():
+            click.echo(printable(f"{level}: key group {name} {text}"), err=True)
+    for name, server in config.servers.items():
+        if server.approve_writes and not server.pin_tools and server.connection_type != "rest_bridge":
+            text = "approve_writes trusts its readOnlyHint, which it can change unless you set pin_tools"
+            click.echo(f"note: server {name}: {text}.", err=True)
 
 
 def _only_needs_account(upstream: "Upstream") -> bool:

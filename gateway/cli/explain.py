@@ -26,9 +26,17 @@ def _arguments(_context: click.Context, _option: click.Parameter, text: str | No
 @click.argument("key")
 @click.argument("tool")
 @click.option("--arguments", metavar="JSON", callback=_arguments, help="Judge a call with these arguments.")
+@click.option(
+    "--after",
+    metavar="LABEL",
+    multiple=True,
+    help="Suppose that KEY holds this label, in place of those it holds now. Repeat it for several, or give ''.",
+)
 @config_option
 @json_option
-def explain(key: str, tool: str, arguments: Any, config_file: ConfigFile, as_json: bool) -> None:
+def explain(
+    key: str, tool: str, arguments: Any, after: tuple[str, ...], config_file: ConfigFile, as_json: bool
+) -> None:
     """Say whether the key or the person named KEY may call TOOL, and what decides it."""
     from gateway import logs
     from gateway.analysis.explain_offline import Offline
@@ -44,7 +52,8 @@ def explain(key: str, tool: str, arguments: Any, config_file: ConfigFile, as_jso
             os.environ,
             also=("state", "console_variables", "sign_in", "public_url", "proxy"),
         )
-    answer = Offline(partial, os.environ).explain(key, tool, arguments)
+    supposed = frozenset(after) - {""} if after else None
+    answer = Offline(partial, os.environ).explain(key, tool, arguments, supposed)
     if as_json:
         click.echo(json.dumps(answer.as_json(), indent=2))
         return

@@ -40,6 +40,8 @@ def load_without_secrets(path: Path, environ: Mapping[str, str], also: Collectio
     document = {name: value for name, value in written.items() if name not in unwanted}
     if isinstance(document.get("approvals"), dict):
         document["approvals"] = {k: v for k, v in document["approvals"].items() if k == "fallback"}
+    if isinstance(limits := written.get("limits"), dict) and "label_secs" in limits:
+        document.setdefault("limits", {"label_secs": limits["label_secs"]})
     document, incomplete = with_placeholders(document, environ, path.absolute().parent)
     own_groups = document.get("key_groups", {})
     if isinstance(own_groups, dict):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gateway.policy.labels import Delivery
 from gateway.store import events
 from gateway.store.connection import Connection, insert_rows
 
@@ -17,6 +18,10 @@ class LabelRow(NamedTuple):
     delivered_at: float
     covers_until: float
     write_id: str
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery(self.label, self.source, self.delivered_at)
 
 
 _COLUMNS = ", ".join(LabelRow._fields)

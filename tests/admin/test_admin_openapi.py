@@ -19,6 +19,7 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
     upstream.add_tool("lost", lambda call: call.http.respond(502))
     server = upstream.entry(
         pin_tools=True,
+        labels=["private"],
         tools={name: {"approval": "required", "approver": "console"} for name in ("write", "lost")},
         circuit_breaker={"failures": 2},
     )
@@ -93,6 +94,9 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
     await client.call("mock.lost")
     await send(f"POST /approvals/{lost['id']}/check", {"note": "It ran."})
     await items("/call-outcomes")
+
+    [holder] = await items("/labels")
+    await send(f"POST /labels/{holder['id']}/clear", {"label": "other"})
 
     upstream.add_tool("added")
     await eventually(lambda: upstream.listeners)

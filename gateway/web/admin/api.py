@@ -15,6 +15,7 @@ from gateway.web.admin import (
     explain,
     history,
     keys,
+    labels,
     objects,
     openapi,
     people,
@@ -47,7 +48,10 @@ def build_api(admin: AdminApi) -> Blueprint:
         api, admin.config_manager, admin.fleet, admin.overview, admin.playground, admin.documents
     )
     pins.add_routes(api, admin.database, admin.config_manager, admin.pins)
-    explain.add_routes(api, admin.config_manager, admin.fleet, admin.playground.callers)
+    explain.add_routes(
+        api, admin.config_manager, admin.fleet, admin.playground.callers, admin.labels.registry
+    )
+    labels.add_routes(api, admin.labels)
     openapi.add_routes(api)
     return api
 

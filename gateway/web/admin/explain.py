@@ -5,7 +5,8 @@ from quart import Blueprint
 
 from gateway.admin.callers import CallerLookup
 from gateway.admin.validation import invalid
-from gateway.analysis.explain import Explanation, Facts, explain_fully, group_of
+from gateway.analysis.explain import Explanation, Facts, explain_fully, group_of, holder_of
+from gateway.calls.label_registry import LabelRegistry
 from gateway.fleet.fleet import Fleet
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
@@ -18,7 +19,9 @@ _LISTING_SECS = 3
 _NOT_YOURS = Explanation("deny", "You have no tool of that name.")
 
 
-def add_routes(api: Blueprint, config_manager: ConfigManager, fleet: Fleet, callers: CallerLookup) -> None:
+def add_routes(
+    api: Blueprint, config_manager: ConfigManager, fleet: Fleet, callers: CallerLookup, labels: LabelRegistry
+) -> None:
     @api.post("/explain")
     @Operation(
         "See what a call would meet, without making it",
@@ -32,13 +35,19 @@ def add_routes(api: Blueprint, config_manager: ConfigManager, fleet: Fleet, call
             raise invalid("tool", "is required, as text")
         if not isinstance(body.get("arguments"), dict | None):
             raise invalid("arguments", "must be an object")
+        after = body.get("after")
+        if not (after is None or (isinstance(after, list) and all(isinstance(each, str) for each in after))):
+            raise invalid("after", "must be a list of labels")
         asker = current_principal()
         caller = await callers.find(body, asker)
         is_own = isinstance(caller, Person) and caller.id == asker.id
+        read, supposed = await labels.held_by(holder_of(caller)), None if after is None else frozenset(after)
 
         async def ask() -> Explanation:
             listed = {name: up.tools for name, up in fleet.upstreams.items() if up.tools is not None}
-            facts = Facts(config_manager.config, fleet.catalog, listed, fleet.paused)
+            facts = Facts(
+                config_manager.config, fleet.catalog, listed, fleet.paused, read=read, after=supposed
+            )
             return await explain_fully(facts, caller, body["tool"], body.get("arguments"))
 
         answer = await ask()

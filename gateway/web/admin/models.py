@@ -596,6 +596,13 @@ class UnmatchedPattern(Model):
     message: str
 
 
+class Finding(Model):
+    """A way in which a planted instruction could leak data through a group. The message follows its name."""
+
+    level: Literal["warning", "note"]
+    message: str
+
+
 class Preview(Model):
     """The tools that a key group would get, and what its list would cost."""
 
@@ -605,6 +612,7 @@ class Preview(Model):
     budget: int | None
     unavailable: list[str] = Field(description="Upstreams that are down or paused, and so in no list.")
     unmatched: list[UnmatchedPattern]
+    exposure: list[Finding]
     rule_arguments: list[list[str]] = Field(description="For each rule, the arguments of its tools.")
 
 
@@ -651,6 +659,7 @@ class ExplainRequest(Model):
     person: str = optional()
     tool: str
     arguments: Json | None = None
+    after: list[str] | None = Field(None, description="Labels to suppose, in place of those held now.")
 
 
 class Explanation(Model):
@@ -663,6 +672,8 @@ class Explanation(Model):
     pattern: str | None
     sentence: str
     depends_on: list[str]
+    labels: list[str] = Field(description="Those that the tool's content carries.")
+    after: list[str] = Field(description="Those that the caller is taken to hold.")
     by_name: bool
     group: str | None
     approvers: list[list[str]]

@@ -17,6 +17,11 @@ LOGIN_SECS = 12 * 3600
 _PERSON = "person."  # begins the cookie of a person's login
 
 
+def cookie_suffix(sealer: Sealer) -> str:
+    """Ends a cookie's name. Browsers share cookies between the ports of a host, so each state needs its own."""
+    return "_" + sealer.digest(b"cookie name")[:8]
+
+
 class ConsoleSession(NamedTuple):
     """A live login: who it is, and the CSRF token that its writes must carry."""
 
@@ -31,6 +36,7 @@ class ConsoleSessions:
         self._authenticator = authenticator
         self._database = database
         self._sealer = sealer
+        self.cookie_suffix = cookie_suffix(sealer)
 
     def _digest(self, purpose: str, cookie: str) -> str:
         return self._sealer.digest(

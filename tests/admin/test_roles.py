@@ -8,7 +8,9 @@ PUBLIC = {"POST /session", "GET /login-options"}
 # These keep a person to what is their own, which their own tests check.
 FOR_EVERYONE = {"GET /session", "DELETE /session", "POST /playground", "POST /explain"}
 FOR_EVERYONE |= {"GET /approvals", "GET /approvals/{approval_id}"}
-FOR_EVERYONE |= {"POST /approvals/{approval_id}/approve", "POST /approvals/{approval_id}/reject"}
+FOR_EVERYONE |= {
+    f"POST /approvals/{{approval_id}}/{verb}" for verb in ("approve", "reject", "withdraw", "check")
+}
 POSTS_THAT_ONLY_READ = {"POST /preview"}
 
 

@@ -27,6 +27,7 @@ from gateway.web.admin.operation import Operation, operation_of
 from gateway.web.http.exchange import ON_AUTHENTICATED, Scope
 from gateway.web.site_events import note_principal
 
+# A browser gets this name with the state's suffix. Scripts also get the bare name, which they may rely on.
 COOKIE = "gateway_console"
 
 
@@ -47,17 +48,18 @@ def _mark_connection_authenticated() -> None:
 async def open_for_person(
     logins: ConsoleSessions, response: Response, person: Person, public_url: str
 ) -> None:
-    _set_cookie(response, await logins.open_for(person), public_url.startswith("https:"))
+    name = COOKIE + logins.cookie_suffix
+    _set_cookie(response, name, await logins.open_for(person), public_url.startswith("https:"))
 
 
-def person_cookie(secure: bool) -> str:
+def person_cookie(secure: bool, suffix: str) -> str:
     """Set at any sign-in, for the pages that other sites link to. The console's cookie is not sent to those."""
-    return "__Host-gateway_person" if secure else "gateway_person"
+    return f"{'__Host-' if secure else ''}gateway_person{suffix}"
 
 
-def _set_cookie(response: Response, value: str, secure: bool) -> None:
+def _set_cookie(response: Response, name: str, value: str, secure: bool) -> None:
     response.set_cookie(
-        COOKIE,
+        name,
         value,
         LOGIN_SECS,
         path=request.root_path + PREFIX,
@@ -70,8 +72,13 @@ def _set_cookie(response: Response, value: str, secure: bool) -> None:
 def add_routes(
     api: Blueprint, authenticator: Authenticator, logins: ConsoleSessions, manager: ConfigManager
 ) -> None:
+    own_name = COOKIE + logins.cookie_suffix
+
     def cookie() -> str:
-        return request.cookies.get(COOKIE, "")
+        return request.cookies.get(own_name) or request.cookies.get(COOKIE, "")
+
+    def cookie_names() -> tuple[str, ...]:
+        return (own_name,) if "origin" in request.headers else (own_name, COOKIE)
 
     @api.before_request
     async def admit() -> ResponseReturnValue | None:
@@ -113,7 +120,8 @@ def add_routes(
         # Behind a proxy that ends TLS, only the browser's own origin tells.
         secure = request.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         response = jsonify(csrf=csrf)
-        _set_cookie(response, value, secure)
+        for name in cookie_names():
+            _set_cookie(response, name, value, secure)
         return response
 
     @api.get("/session")
@@ -133,8 +141,9 @@ def add_routes(
     async def log_out() -> Response:
         await logins.close(cookie())
         response = Response("", 204)
-        response.delete_cookie(COOKIE, path=request.root_path + PREFIX)
+        for name in cookie_names():
+            response.delete_cookie(name, path=request.root_path + PREFIX)
         for secure in (False, True):
-            if person_cookie(secure) in request.cookies:
-                response.delete_cookie(person_cookie(secure), secure=secure)
+            if (name := person_cookie(secure, logins.cookie_suffix)) in request.cookies:
+                response.delete_cookie(name, secure=secure)
         return response

@@ -9,6 +9,7 @@ from typing import Any
 
 from quart import Response, request
 
+from gateway.auth.console_sessions import cookie_suffix
 from gateway.sign_in import sealed
 from gateway.sign_in.authorization import Authorization
 from gateway.sign_in.errors import OAuthError
@@ -48,6 +49,7 @@ class FlowCookies:
     def __init__(self, sealer: Sealer, public_url: Callable[[], str]) -> None:
         self._sealer = sealer
         self._public_url = public_url
+        self._suffix = cookie_suffix(sealer)
 
     @property
     def _secure(self) -> bool:
@@ -91,10 +93,11 @@ class FlowCookies:
     def remember(self, response: Response, person_id: str) -> Response:
         """Who has signed in here. It opens nothing but that person's links for connecting an account."""
         value = sealed.pack(self._sealer, "person", [person_id, time.time()], _PERSON_SECS)
-        name = person_cookie(self._secure)
+        name = person_cookie(self._secure, self._suffix)
         response.set_cookie(name, value, _PERSON_SECS, secure=self._secure, httponly=True, samesite="Lax")
         return response
 
     def person(self, max_age_secs: float | None = None) -> str | None:
-        found = sealed.unpack(self._sealer, "person", request.cookies.get(person_cookie(self._secure), ""))
+        name = person_cookie(self._secure, self._suffix)
+        found = sealed.unpack(self._sealer, "person", request.cookies.get(name, ""))
         return found[0] if found and time.time() - found[1] < (max_age_secs or _PERSON_SECS) else None

@@ -88,11 +88,24 @@ export function openSession(ask) {
   return renewSession();
 }
 
+/** `public_url` may have changed since the login. */
+export const refreshSession = async () => adopt(await get("/session"));
+
 export const logIn = (token) => send("POST", "/session", { token });
 export const loginOptions = () => send("GET", "/login-options");
 
 export const get = (route, query = {}) => request("GET", withQuery(route, query));
 export const items = async (route, query) => (await get(route, query)).items;
+export async function everyItem(route, query) {
+  const all = [];
+  let cursor;
+  do {
+    const page = await get(route, { ...query, cursor });
+    all.push(...page.items);
+    cursor = page.next_cursor;
+  } while (cursor);
+  return all;
+}
 export const post = (route, body = {}) => request("POST", route, body);
 export const put = (route, body, etag) => request("PUT", route, body, etag);
 export const remove = (route, etag) => request("DELETE", route, undefined, etag);

@@ -1,5 +1,6 @@
 import * as api from "./api.js";
 import { fill, h, svg } from "./dom.js";
+import "./handover.js"; // At once, so that nothing stays in storage while a login is awaited.
 import { askForLogin, brand } from "./pages/login.js";
 import { guardAgainstRepeats } from "./repeats.js";
 import { mayLeave, mayOpen, outdated, poll, restart, route } from "./router.js";
@@ -46,7 +47,7 @@ function retitle() {
 
 /** Polled on every page, so it is also what notices a gateway that has stopped answering. */
 async function countWaiting() {
-  const { items, next_cursor: more } = await api.get("/approvals", { state: "pending", limit: MAX_COUNTED });
+  const { items, next_cursor: more } = await api.get("/approvals", { state: "pending", limit: MAX_COUNTED, brief: true });
   fill(waiting, `${items.length}${more ? "+" : ""}`).hidden = items.length === 0;
   retitle();
 }

@@ -4,6 +4,7 @@
 // button may be under the pointer or have the focus. So the guard belongs to the place and to the key.
 
 const GUARD_MS = 500;
+const MOVED_MS = 1000;
 const root = document.documentElement;
 
 let lastPress; // "pointer" or "key", until the user does something else
@@ -56,6 +57,18 @@ function onKeyDown(event) {
     if (!["Enter", "Control", "Meta"].includes(event.key)) note(undefined);
   } else if (event.repeat || isGuarding("key")) swallow(event);
   else note("key");
+}
+
+/** Makes a change. Each of `nodes()` that it moves or adds takes no click for a moment, since that was aimed at what stood there before. */
+export function guardMoved(nodes, change) {
+  const top = (node) => node.getBoundingClientRect().top;
+  const before = new Map(nodes().map((node) => [node, top(node)]));
+  const hasMoved = (node) => node.isConnected && (!before.has(node) || Math.abs(top(node) - before.get(node)) > 1);
+  change();
+  for (const node of nodes().filter(hasMoved)) {
+    const mark = (node.dataset.moved = String(performance.now()));
+    setTimeout(() => node.dataset.moved === mark && delete node.dataset.moved, MOVED_MS);
+  }
 }
 
 export function guardAgainstRepeats() {

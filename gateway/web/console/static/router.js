@@ -86,6 +86,11 @@ class Page {
     this.query = Object.fromEntries(new URLSearchParams(query));
   }
 
+  /** Aborts when the page is left. */
+  get signal() {
+    return this.#open.signal;
+  }
+
   close() {
     this.#open.abort();
   }
@@ -97,7 +102,7 @@ class Page {
       if (error.status !== 404 || current !== this || this.hasEdits()) throw error;
       this.close();
       fill(outlet, notFound(error));
-    }), this.#open.signal);
+    }), this.signal);
   }
 
   /** Refreshes every live part now, so that after a change they agree with each other. */
@@ -173,6 +178,7 @@ export const mayLeave = async () => !current.hasEdits() || confirmed("Leave this
 /** Starts afresh, without asking about edits. */
 export function restart() {
   current.hasEdits = () => false;
+  current.close();
   location.reload();
 }
 

@@ -5,7 +5,7 @@ import { guardLastPress } from "./repeats.js";
 const TONES = {
   good: ["healthy", "active", "ok", "succeeded", "closed", "approved", "allow"],
   warn: ["starting", "pending", "half_open", "paused", "approval_pending", "rate_limited", "claimed", "input_required", "approve", "changed", "new", "no_key_group"],
-  plain: ["deferred", "disabled", "expired", "voided", "revoked", "rejected", "cancelled", "signed_out"],
+  plain: ["deferred", "disabled", "expired", "voided", "revoked", "rejected", "cancelled", "signed_out", "checked"],
   alarm: ["unknown", "outcome_unknown"],
 };
 const STATE_NAMES = { ok: "OK", unknown: "Outcome unknown", claimed: "Running", rpc_error: "RPC error" };
@@ -98,9 +98,14 @@ export function dialog(title, ...parts) {
 /** For what cannot be shown again: only its button closes it. */
 export function secretDialog(title, ...parts) {
   const node = dialog(title, ...parts, h("div.row.end", button("Done", () => node.close("done"), "primary")));
-  node.addEventListener("cancel", (event) => event.preventDefault());
+  const keep = (event) => event.preventDefault();
+  node.addEventListener("cancel", keep);
+  addEventListener("beforeunload", keep);
   // A browser lets a second Escape through.
-  node.addEventListener("close", () => node.returnValue === "done" || document.body.appendChild(node).showModal());
+  node.addEventListener("close", () => {
+    if (node.returnValue === "done") removeEventListener("beforeunload", keep);
+    else document.body.appendChild(node).showModal();
+  });
 }
 
 export function confirmed(title, text, verb) {
@@ -170,6 +175,29 @@ export async function pagedTable(columns, load, moreText) {
   more.hidden = !cursor;
   rows.append(more);
   return rows;
+}
+
+/** Like `pagedTable`, but kept up to date: the pages that are shown are loaded again. With no rows it shows `blank`. */
+export async function liveTable(page, columns, load, blank) {
+  const node = h("div");
+  let pages = 1;
+  async function loadShown() {
+    const batches = [await load()];
+    while (batches.length < pages && batches.at(-1).next_cursor) batches.push(await load(batches.at(-1).next_cursor));
+    return batches;
+  }
+  const refresh = await page.live(5000, loadShown, (batches) => {
+    const rows = table(columns, []);
+    rows.extend(batches.flatMap((batch) => batch.items));
+    if (batches.at(-1).next_cursor) {
+      rows.append(button("Show older", () => {
+        pages = batches.length + 1;
+        return refresh();
+      }, "more"));
+    }
+    fill(node, batches[0].items.length ? rows : blank);
+  });
+  return node;
 }
 
 /** A search box over rows. Every word typed must occur in a row's text. */

@@ -1,12 +1,14 @@
 import * as api from "../api.js";
-import { labelled, textControl } from "../controls.js";
+import { clearErrors, InvalidInput, labelled, readAll, selectControl, textControl } from "../controls.js";
 import { debounce, fill, h, newId } from "../dom.js";
-import { bytes, duration, localInput, moment, words } from "../format.js";
+import { bytes, duration, moment, words } from "../format.js";
 import { pretty } from "../json.js";
-import { badge, button, code, dialog, empty, facts, failure, heading, link, pagedTable } from "../widgets.js";
+import { timeFilter } from "../time-filter.js";
+import { badge, button, code, dialog, empty, facts, failure, heading, link, pagedTable, stateName } from "../widgets.js";
 
-const OUTCOMES = ["ok", "tool_error", "rpc_error", "denied", "unknown_tool", "invalid_arguments", "unavailable", "circuit_open", "rate_limited", "timeout", "upstream_error",
-  "result_too_large", "approval_pending", "approval_rejected", "approval_invalid", "outcome_unknown", "code_error", "cancelled"];
+const LOOK_FOR_NEW_MS = 5000;
+// Shown only when a link has set them.
+const LINKED_FILTERS = { person_id: "Person ID", approval_id: "Approval", address: "Address", parent: "Run of code" };
 
 const COLUMNS = [
   ["Time", (call) => button(moment(call.at), () => showCall(call), "plain"), "when"],
@@ -19,7 +21,7 @@ const COLUMNS = [
 ];
 
 export default async function audit(page) {
-  const [keys, servers, options] = await Promise.all([api.items("/access-keys"), api.upstreams(), api.loginOptions()]);
+  const [keys, servers, options, outcomes] = await Promise.all([api.items("/access-keys"), api.upstreams(), api.loginOptions(), api.items("/call-outcomes")]);
   function text(name, label, suggestions = [], placeholder = "Any") {
     const control = labelled(textControl(page.query[name], { placeholder }), { label });
     const id = newId();
@@ -27,39 +29,68 @@ export default async function audit(page) {
     control.node.append(h("datalist", { id }, suggestions.map((value) => h("option", { value }))));
     return [name, control];
   }
-  function instant(name, label) {
-    const { input } = textControl(Date.parse(page.query[name]) ? localInput(page.query[name]) : "", { type: "datetime-local" });
-    return [name, labelled({ node: input, input, read: () => input.value && new Date(input.value).toISOString() }, { label })];
-  }
   const filters = [
     text("key", "Key", keys.map((key) => key.name)),
     ...["person", "client"].filter((name) => options.sign_in || page.query[name]).map((name) => text(name, words(name))),
-    ...(page.query.person_id ? [text("person_id", "Person ID")] : []),
+    ...Object.entries(LINKED_FILTERS).filter(([name]) => page.query[name]).map(([name, label]) => text(name, label)),
     text("server", "Server", servers.map((server) => server.name)), text("tool", "Tool", [], "server.tool"),
-    text("outcome", "Outcome", OUTCOMES), text("request_id", "Request ID"), instant("since", "From"), instant("until", "Until"),
+    ["outcome", outcomeFilter(page.query.outcome ?? "", outcomes.map(({ name }) => name))], text("request_id", "Request ID"),
+    ["since", timeFilter(page.query.since, "From", false)], ["until", timeFilter(page.query.until, "Until", true)],
   ];
   const results = h("div");
-  const download = h("a.button", { download: "calls.csv" }, "Download CSV");
+  const download = h("a.button", { download: "calls.csv", onclick: (event) => readQuery() || event.preventDefault() }, "Download CSV");
+  const loadSoon = debounce(load, 250);
+  const search = h("div.filters", { role: "search", oninput: loadSoon,
+    // A half-typed date gives no input event.
+    onfocusout: ({ target }) => (target.validity?.badInput || search.querySelector("[aria-invalid]")) && loadSoon() }, filters.map(([, control]) => control.node));
   let latestRequest = 0;
+  let hasOlder;
+
+  /** What the filters say now, which is also what a download gets. Null if one of them is unfinished. */
+  function readQuery() {
+    clearErrors(search);
+    try {
+      const query = readAll(filters);
+      download.href = api.withQuery(`${api.BASE}/calls.csv`, query);
+      return query;
+    } catch (error) {
+      if (error instanceof InvalidInput) return null;
+      throw error;
+    }
+  }
 
   async function load() {
     const request = ++latestRequest;
-    const query = Object.fromEntries(filters.map(([name, control]) => [name, control.read()]));
-    page.remember(api.withQuery("#/audit", query));
-    download.href = api.withQuery(`${api.BASE}/calls.csv`, query);
-    const content = await calls(query).catch(failure);
+    const query = readQuery();
+    if (query) page.remember(api.withQuery("#/audit", query));
+    hasOlder = false;
+    const content = query ? await calls(query, () => (hasOlder = true)).catch(failure) : empty("A filter is unfinished", "Complete it or clear it.");
     if (request === latestRequest) fill(results, content);
   }
+
+  const newestId = async () => (await api.items("/calls", { limit: 1 }))[0]?.id;
+  let loadedId = await newestId();
   await load();
-  return [
-    heading("Audit log", { lead: "Every tool call, newest first.", actions: [button("Refresh", load), download] }),
-    h("div.filters", { role: "search", oninput: debounce(load, 250) }, filters.map(([, control]) => control.node)),
-    results,
-  ];
+  page.every(LOOK_FOR_NEW_MS, async () => {
+    const isBeingRead = hasOlder || results.matches(":has(table):hover") || search.matches(":has(:invalid:focus)") || document.querySelector("dialog");
+    const id = isBeingRead ? loadedId : await newestId();
+    if (id === loadedId) return;
+    loadedId = id;
+    await load();
+  });
+  return [heading("Audit log", { lead: "Every tool call, newest first.", actions: [button("Refresh", load), download] }), search, results];
 }
 
-async function calls(query) {
-  const rows = await pagedTable(COLUMNS, (cursor) => api.get("/calls", { ...query, cursor }), "Show older");
+function outcomeFilter(chosen, outcomes) {
+  const names = { "": "Any", failed: "Failed (any error)", ...Object.fromEntries(outcomes.map((name) => [name, stateName(name)])) };
+  return labelled(selectControl(chosen, Object.keys(names), names), { label: "Outcome" });
+}
+
+async function calls(query, onOlder) {
+  const rows = await pagedTable(COLUMNS, (cursor) => {
+    if (cursor) onOlder();
+    return api.get("/calls", { ...query, cursor });
+  }, "Show older");
   if (rows) return rows;
   return Object.values(query).some(Boolean) ? empty("No calls match", "Filters match whole values.", h("a.button", { href: "#/audit" }, "Clear the filters"))
     : empty("No calls yet", "Each call is recorded here, whether it ran or was refused.");
@@ -68,7 +99,7 @@ async function calls(query) {
 function showCall(call) {
   const section = (title, value) => value !== undefined && [h("h3", title), code(typeof value === "string" ? value : pretty(value))];
   const node = dialog(call.tool, facts([
-    ["Outcome", badge(call.outcome)], ["Time", moment(call.at)], [call.person ? "Person" : "Key", call.key], ["Client", call.client], ["Address", call.address], ["Took", duration(call.duration_ms)],
+    ["Outcome", badge(call.outcome)], ["Time", moment(call.at)], [call.person ? "Person" : "Key", call.key], ["Client", call.client], ["Server", call.server], ["Address", call.address], ["Took", duration(call.duration_ms)],
     ["Size", `${bytes(call.request_bytes)} sent, ${bytes(call.result_bytes)} received`], ["Request ID", h("code", call.request_id)],
     ["Held back", call.withheld_bytes > 0 && `${bytes(call.withheld_bytes)}, by the result budget`],
     ["Code", (call.parent || call.tool === "run_code") && link(api.withQuery("#/audit", { request_id: call.request_id }), "The run and its calls")],

@@ -1,19 +1,36 @@
 import * as api from "../api.js";
-import { checkControl, labelled, selectControl, textControl, InvalidInput } from "../controls.js";
-import { h, withFocusKey } from "../dom.js";
+import { checkControl, labelled, textControl, InvalidInput } from "../controls.js";
+import { fill, h, withFocusKey } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { localInput } from "../format.js";
 import { newKey, snippets } from "../snippets.js";
-import { badge, button, confirmed, dialog, empty, fileNotice, filtered, heading, link, muted, secretDialog, source, table, time, toast } from "../widgets.js";
+import { badge, button, confirmed, dialog, empty, fileNotice, filtered, heading, link, muted, notice, secretDialog, source, table, time, toast, whileBusy } from "../widgets.js";
 
 export default async function keys(page) {
-  const groups = await api.items("/key-groups");
+  let groups, groupSelect;
   const groupOf = (key) => groups.find((group) => group.name === key.group) ?? { name: key.group };
-  const groupField = (name) => labelled(selectControl(name, groups.map((group) => group.name)), { label: "Key group" });
   const routeOf = (key) => api.path`/access-keys/${key.name}`;
 
-  function create() {
-    const node = dialog("Create a key", shortForm({ name: nameField("Who or what will use it."), group: groupField(page.query.group), expires_at: expiryField() }, async (values) => {
+  /** A chosen group that has gone leaves no choice, so that a key never lands in a group that nobody picked. */
+  function offerGroups(chosen = groupSelect.value) {
+    const names = groups.map((group) => group.name);
+    fill(groupSelect, !names.includes(chosen) && h("option", { value: "" }, "Choose a group"), names.map((name) => h("option", { value: name, selected: name === chosen }, name)));
+  }
+
+  function groupField(name) {
+    const input = (groupSelect = h("select"));
+    offerGroups(name);
+    const control = labelled({ node: input, input, read() {
+      if (input.value) return input.value;
+      control.fail("Choose a group.");
+      throw new InvalidInput();
+    } }, { label: "Key group" });
+    return control;
+  }
+
+  async function create(group) {
+    await Promise.all([refresh(), api.refreshSession()]);
+    const node = dialog("Create a key", shortForm({ name: nameField("Who or what will use it."), group: groupField(group ?? groups[0]?.name), expires_at: expiryField() }, async (values) => {
       const key = await api.post("/access-keys", values);
       node.close();
       secretDialog(`The key for ${key.name}`, newKey(key, groupOf(key)));
@@ -21,7 +38,8 @@ export default async function keys(page) {
     }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Create key"))));
   }
 
-  function edit(key) {
+  async function edit(key) {
+    await refresh();
     let { etag } = key;
     const controls = { group: groupField(key.group), expires_at: expiryField(key.expires_at), enabled: labelled(checkControl(key.enabled), { label: "Enabled" }) };
     const node = dialog(`Edit ${key.name}`, shortForm(controls, async (values) => {
@@ -39,8 +57,10 @@ export default async function keys(page) {
     }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Save changes"))));
   }
 
-  function connect(key) {
-    const node = dialog(`Connect as ${key.name}`, fileNotice(key), h("p.muted", "The key itself cannot be shown again. Put it in place of YOUR_KEY."),
+  async function connect(key) {
+    await api.refreshSession();
+    const node = dialog(`Connect as ${key.name}`, key.status !== "active" && notice("warn", `This key is ${key.status}, so a client that uses it is refused.`), fileNotice(key),
+      h("p.muted", "The key itself cannot be shown again. Put it in place of YOUR_KEY."),
       snippets(groupOf(key)), h("div.row.end", button("Done", () => node.close(), "primary")));
   }
 
@@ -81,12 +101,19 @@ export default async function keys(page) {
     return groups.length ? empty("No keys yet", "Give each person or program its own, so that you can revoke it alone.")
       : empty("No keys yet", "A key belongs to a key group, so make one of those first.", api.isAdmin() && h("a.button.primary", { href: "#/new/group" }, "Add group"));
   });
-  const refresh = await page.live(5000, () => api.items("/access-keys"), rows.show);
+  const createButton = button("Create key", () => create(), "primary");
+  const refresh = await page.live(5000, () => Promise.all([api.items("/access-keys"), api.items("/key-groups")]), ([all, latestGroups]) => {
+    const hasOtherGroups = String(groups?.map((group) => group.name)) !== String(latestGroups.map((group) => group.name));
+    groups = latestGroups;
+    if (groupSelect && hasOtherGroups) offerGroups();
+    createButton.hidden = !groups.length;
+    rows.show(all);
+  });
   if (page.query.group && api.isAdmin()) {
     page.remember("#/keys");
-    setTimeout(create);
+    setTimeout(() => whileBusy(createButton, () => create(page.query.group)));
   }
-  return [heading("Access keys", { lead: "A client sends its key with every request.", actions: api.isAdmin() && groups.length > 0 && button("Create key", create, "primary") }), rows.node];
+  return [heading("Access keys", { lead: "A client sends its key with every request.", actions: api.isAdmin() && createButton }), rows.node];
 }
 
 function expiryField(stored = null) {
@@ -99,6 +126,10 @@ function expiryField(stored = null) {
       throw new InvalidInput();
     }
     if (input.value === shown) return stored;
+    if (new Date(input.value) <= Date.now()) {
+      control.fail("That time has passed, so the key would not work. Choose a later one.");
+      throw new InvalidInput();
+    }
     return input.value ? new Date(input.value).toISOString() : null;
   } }, { label: "Expires", hint: "In your time zone. Leave empty for never." });
   return control;

@@ -1,8 +1,8 @@
 import * as api from "../api.js";
 import { chart } from "../chart.js";
 import { fill, h } from "../dom.js";
-import { count, duration, number } from "../format.js";
-import { empty, heading, link, notice, segments, table, toneOf } from "../widgets.js";
+import { count, duration, number, sentence } from "../format.js";
+import { empty, heading, link, notice, segments, table, toast, toneOf } from "../widgets.js";
 import { stateCell } from "./servers.js";
 import start from "./start.js";
 
@@ -19,7 +19,7 @@ export default async function overview(page) {
   }
   const choose = (chosen) => {
     page.remember(`#/overview?range=${(range = chosen)}`);
-    refresh();
+    refresh().catch((error) => toast(sentence(error.message), "bad"));
   };
   return [heading("Overview", { actions: segments("Range", RANGES, range, choose) }), body];
 }
@@ -41,6 +41,7 @@ function draw(data) {
   if (!data.servers.length) {
     return [alerts(data), empty("No servers yet", "Add one, make a key and connect a client, in about two minutes.", api.isAdmin() && h("a.button.primary", { href: "#/start" }, "Get started")), footer];
   }
+  const failed = (errors, server) => (errors ? h("a", { href: api.withQuery("#/audit", { server, outcome: "failed", since: points[0].at }), "aria-label": `${count(errors, "error")}: see the failed calls` }, number(errors)) : "0");
   const stat = (name, value, note) => h("div.card.stat", h("span.muted", name), h("strong", value), h("span.muted.small", note));
   const healthy = data.servers.filter((server) => server.status.state === "healthy").length;
   const urgency = (server) => ({ bad: 0, warn: 1 })[toneOf(server.status.state)] ?? 2;
@@ -48,7 +49,7 @@ function draw(data) {
     h("div.stack.tight", alerts(data)),
     h("div.stats",
       stat("Calls", number(totals.calls), `${count(data.sessions, "session")} open`),
-      stat("Errors", number(totals.errors), totals.calls ? `${((100 * totals.errors) / totals.calls).toFixed(1)}% of calls` : "No calls yet"),
+      stat("Errors", failed(totals.errors), totals.calls ? `${((100 * totals.errors) / totals.calls).toFixed(1)}% of calls` : "No calls yet"),
       stat("Latency, p95", totals.calls ? duration(totals.p95_ms) : "–", totals.calls ? `Mean ${duration(totals.mean_ms)}` : "No calls yet"),
       stat("Healthy servers", `${healthy} of ${data.servers.length}`, count(data.servers.reduce((sum, s) => sum + s.status.tools, 0), "tool"))),
     h("div.halves",
@@ -59,7 +60,7 @@ function draw(data) {
       ["State", stateCell],
       ["Tools", (s) => number(s.status.tools), "num.wide"],
       ["Calls", (s) => (s.calls ? link(api.withQuery("#/audit", { server: s.name }), number(s.calls)) : "0"), "num"],
-      ["Errors", (s) => number(s.errors), "num.wide"],
+      ["Errors", (s) => failed(s.errors, s.name), "num"],
       ["Mean", (s) => (s.calls ? duration(s.mean_ms) : "–"), "num.wide"],
     ], data.servers.toSorted((a, b) => urgency(a) - urgency(b) || b.calls - a.calls || a.name.localeCompare(b.name))),
     largestTools(data),
@@ -69,7 +70,7 @@ function draw(data) {
 
 function largestTools({ saved_tokens: saved, largest_tools: tools }) {
   if (!saved && !tools.length) return null;
-  return h("section.stack.tight", h("h2", "Tools that return the most"),
+  return h("section.stack.tight", h("h2", tools.length ? "Tools that return the most" : "Tokens saved"),
     h("p.muted", saved ? `Result budgets and code kept ${count(saved, "token")} out of models' context.`
       : ["No tokens saved. A ", link("#/groups", "key group"), " can have a result budget, or code mode."]),
     tools.length > 0 && table([

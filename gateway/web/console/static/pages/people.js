@@ -13,7 +13,7 @@ export default async function people(page) {
 
   const columns = [
     ["Name", (p) => button(p.name, () => show(p), "plain.person")],
-    ["State", (p) => [badge(p.status), p.refusal && h("div.muted.small.clip.wide.reason", { title: p.refusal }, p.refusal)]],
+    ["State", (p) => [badge(p.status), p.refusal && h("div.muted.small.reason", p.refusal)]],
     ["Groups", (p) => tags(p.groups, 3), "wide"],
     ["Key groups", (p) => tags(p.key_groups, 3), "wide"],
     ["Role", (p) => (p.role ? words(p.role) : muted("None")), "wide"],

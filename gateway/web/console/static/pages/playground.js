@@ -13,20 +13,36 @@ const VERDICTS = { allow: "Allowed", approve: "Needs approval", deny: "Denied" }
 export default async function playground(page) {
   const { person_id: ownId } = api.session;
   const seesAll = api.may("auditor");
-  const [keys, options] = await Promise.all([seesAll ? api.items("/access-keys") : [], api.loginOptions()]);
-  const names = keys.filter((key) => key.status === "active").map((key) => key.name);
+  const activeKeys = async () => (seesAll ? await api.items("/access-keys") : []).filter((key) => key.status === "active").map((key) => key.name);
+  let [names, options] = await Promise.all([activeKeys(), api.loginOptions()]);
   const top = heading("Playground", { lead: `Search and call ${api.isAdmin() ? "as one of your keys" : "your tools"}. Calls are real, and are audited.` });
   // A key's name holds no slash, so these two cannot be taken for one.
-  const choices = [...(ownId ? [[SELF, "Myself"]] : []), ...names.map((name) => [name, name]), ...(seesAll && options.sign_in ? [[OTHER, "Another person…"]] : [])];
-  if (!choices.length) return [top, empty("No active keys", "The playground acts as a key, so it needs one.", h("a.button.primary", { href: "#/keys" }, "Go to access keys"))];
+  const choices = () => [...(ownId ? [[SELF, "Myself"]] : []), ...names.map((name) => [name, name]), ...(seesAll && options.sign_in ? [[OTHER, "Another person…"]] : [])];
+  if (!choices().length) {
+    page.every(5000, async () => (await activeKeys()).length && page.go(location.hash));
+    return [top, empty("No active keys", "The playground acts as a key, so it needs one.", h("a.button.primary", { href: "#/keys" }, "Go to access keys"))];
+  }
 
-  const select = h("select", choices.map(([value, text]) => h("option", { value }, text)));
+  const select = h("select");
+  /** A chosen key that stops working stays chosen, so that no call is made as another by surprise. */
+  function offerCallers() {
+    const [chosen, all] = [select.value, choices()];
+    if (chosen && !all.some(([value]) => value === chosen)) all.push([chosen, `${chosen} (no longer active)`]);
+    fill(select, all.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  }
+  offerCallers();
+  page.every(5000, async () => {
+    const latest = await activeKeys();
+    if (String(latest) === String(names)) return;
+    names = latest;
+    offerCallers();
+  });
   if (names.includes(page.query.key)) select.value = page.query.key;
   if (page.query.person && seesAll && options.sign_in) select.value = OTHER;
   const key = labelled({ node: select, input: select, read: () => select.value }, { label: "Act as" });
   key.node.hidden = !seesAll;
   const person = labelled(textControl(page.query.person, { placeholder: "Their address", blank: "" }), { label: "Person" });
-  const who = () => (names.includes(key.read()) ? { key: key.read() } : { person: key.read() === SELF ? ownId : person.read() });
+  const who = () => (![SELF, OTHER].includes(key.read()) ? { key: key.read() } : { person: key.read() === SELF ? ownId : person.read() });
   const mayCall = () => key.read() === SELF || (key.read() !== OTHER && api.isAdmin());
   const query = labelled(textControl("", { type: "search", placeholder: "What should the tool do?" }), { label: "Search" });
   const tool = labelled(textControl(page.query.tool, { placeholder: "Choose one, or type its name", blank: "" }), { label: "Tool" });
@@ -39,6 +55,14 @@ export default async function playground(page) {
   const [found, about, messages, outcome] = [h("div.stack.tight"), h("div.stack.tight.messages"), h("div.messages"), h("div.stack.messages", { "aria-live": "polite" })];
   const send = (method, params) => api.post("/playground", { ...who(), method, params });
   let latestRequest = 0;
+  let latestCall = 0;
+
+  /** What is shown, and any answer still to come, was for another caller or tool. */
+  function clearOutcome() {
+    latestCall++;
+    fill(outcome);
+    fill(messages);
+  }
 
   function choose(definition) {
     const { properties = {}, required = [] } = definition.inputSchema ?? {};
@@ -47,7 +71,7 @@ export default async function playground(page) {
     values.input.value = pretty(Object.fromEntries(required.map((name) => [name, blank(name)])));
     fill(about, definition.description && h("p.prose.muted", definition.description),
       h("div.list", disclosure(`Input schema: ${count(Object.keys(properties).length, "argument")}`, () => code(pretty(definition.inputSchema), "Copy the schema"))));
-    fill(outcome);
+    clearOutcome();
     page.remember(api.withQuery("#/playground", { ...(key.read() === SELF ? {} : who()), tool: definition.name }));
     showInput();
     (runsCode() ? source : values).input.focus();
@@ -78,14 +102,16 @@ export default async function playground(page) {
   const run = (action) => () => attempt(caller, [["tool", tool], ["arguments", values]], messages, async () => {
     if (!tool.read()) throw new api.ApiError(400, { fields: { tool: "Choose a tool." } });
     const given = runsCode() ? { code: source.read() } : (values.read() ?? {});
-    const slow = setTimeout(() => fill(outcome, notice("info", "Still waiting. If the call needs approval, it is in ", h("a", { href: "#/approvals", target: "_blank" }, "the inbox"), ".")), 1000);
+    const thisCall = ++latestCall;
+    const show = (content) => thisCall === latestCall && fill(outcome, content);
+    const slow = setTimeout(() => show(notice("info", "Still waiting. If the call needs approval, it is in ", h("a", { href: "#/approvals", target: "_blank" }, "the inbox"), ".")), 1000);
     fill(outcome);
     let shown;
     try {
       shown = await action(tool.read(), given);
     } finally {
       clearTimeout(slow);
-      fill(outcome, shown);
+      show(shown);
     }
   });
   const call = run(async (name, given) => showResult(await send("tools/call", { name, arguments: given })));
@@ -97,7 +123,11 @@ export default async function playground(page) {
     fill(about);
     showInput();
   });
-  key.input.addEventListener("input", search);
+  for (const { input } of [key, person, tool]) input.addEventListener("input", clearOutcome);
+  key.input.addEventListener("input", () => {
+    fill(about);
+    search();
+  });
   person.input.addEventListener("input", debounce(search, 400));
   query.input.addEventListener("input", debounce(search, 200));
 
@@ -110,12 +140,23 @@ function showResult({ result, error, duration_ms: ms }) {
   const state = error ? "rpc_error" : (result._meta?.["gateway/error"]?.code ?? (result.isError ? "tool_error" : "ok"));
   const approval = result?._meta?.["gateway/approval"];
   const connectUrl = state === "account_required" && result._meta["gateway/error"].url;
-  const texts = error ? [error.message] : [result.content].flat().filter((part) => part?.type === "text").map((part) => String(part.text));
   return card(null, h("div.row", h("h2", "Result"), badge(state), muted(duration(ms)),
     approval && h("a.apart", { href: api.path`#/approvals/${approval.id}`, target: "_blank" }, "Open the approval")),
   /^https?:\/\//.test(connectUrl) && notice("info", h("a", { href: connectUrl, target: "_blank", rel: "noopener" }, "Connect your account"), ", and then call again."),
-  texts.map((text) => code(text, "Copy the text")),
+  error ? code(error.message, "Copy the text") : [result.content].flat().filter(Boolean).map(showBlock),
   h("div.list", disclosure("The whole reply", () => code(pretty(error ?? result), "Copy the reply"))));
+}
+
+/** One block of a result. A picture is drawn by `img`, which runs no script and loads nothing, even for SVG. */
+function showBlock(block) {
+  const { text, data, blob, mimeType, uri } = block.resource ?? block;
+  if (text !== undefined) return code(String(text), "Copy the text");
+  const [, kind] = /^(image|audio)\/[\w.+-]+$/.exec(mimeType) ?? [];
+  const src = typeof (data ?? blob) === "string" && `data:${mimeType};base64,${data ?? blob}`;
+  const unshown = h("p.muted", `Not shown: ${[block.type, mimeType, uri].filter(Boolean).join(", ")}. It is in the whole reply.`);
+  if (!kind || !src) return unshown;
+  const onerror = ({ target }) => target.replaceWith(unshown);
+  return kind === "image" ? h("img.picture", { src, alt: `The tool's image (${mimeType})`, onerror }) : h("audio", { src, controls: true, onerror });
 }
 
 function showVerdict({ verdict, sentence, approver, field, pattern }) {

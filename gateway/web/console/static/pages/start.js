@@ -5,12 +5,14 @@ import { checkControl, field, labelled } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { count } from "../format.js";
+import { keepAcrossReload, takeKept } from "../handover.js";
+import { same } from "../json.js";
 import { newKey } from "../snippets.js";
-import { badge, heading, link, notice } from "../widgets.js";
+import { badge, button, heading, link, notice } from "../widgets.js";
 import { explainFailure } from "./server-form.js";
 
 export default async function start(page) {
-  const [schema, servers, groups, keys] = await Promise.all([api.schemaOf("servers"), api.upstreams(), api.items("/key-groups"), api.items("/access-keys")]);
+  const [schema, servers, groups, keys] = await Promise.all([api.schemaOf("servers"), api.upstreams(), api.items("/key-groups"), api.items("/access-keys"), api.refreshSession()]);
   const steps = ["Add a server", "Make a key", "Connect a client"].map((title) => {
     const [summary, body] = [h("span.muted"), h("div.stack")];
     return { summary, body, node: h("li.card", h("div.row", h("h2", title), summary), body) };
@@ -30,58 +32,73 @@ export default async function start(page) {
     const [endpoint, authorization] = ["endpoint", "auth_header"].map((name) => field(schema.properties[name], schema, undefined, name));
     const name = nameField("The prefix of its tools, such as github.");
     name.input.autofocus = true;
-    const verdict = h("div.messages");
+    const [verdict, anyway] = [h("div.messages"), h("div.messages")];
     const add = async (server, tools) => {
       await api.post("/mcp-servers", server);
       askForKey([server.name], [server.name, tools && `, with ${count(tools.length, "tool")}`]);
     };
-    let failed;
-    const submit = h("button.primary", "Test and add");
     const node = shortForm({ name, endpoint, auth_header: authorization }, async (values) => {
       const server = { ...values, transport: /\/sse\/?(\?|$)/.test(values.endpoint) ? "sse" : "streamable_http" };
-      if (failed) return add(server);
+      fill(verdict);
       const probe = await api.post("/test-connection", { ...server, name: server.name || undefined });
       if (probe.ok) return add(server, probe.tools);
-      failed = true;
+      // A button of its own: Enter only ever tests, however often it is pressed.
       fill(verdict, explainFailure(probe));
-      submit.textContent = "Add it anyway";
-    }, verdict, h("div.row", submit, h("p.muted", "Or ", link("#/new/server", "set every field"), ", or ", link("#/new/api", "start from an OpenAPI document"), ".")));
-    node.addEventListener("input", () => {
-      failed = false;
-      fill(verdict);
-      submit.textContent = "Test and add";
-    });
+      fill(anyway, button("Add it anyway", () => add(server)));
+    }, verdict, h("div.row", h("button.primary", "Test and add"), anyway,
+      h("p.muted", "Or ", link("#/new/server", "set every field"), ", or ", link("#/new/api", "start from an OpenAPI document"), ".")));
+    node.addEventListener("input", () => [verdict, anyway].forEach((part) => fill(part)));
     open(0, null, node);
   }
 
   function askForKey(serverNames, summary) {
-    let group;
-    const groupName = nameField(`It will allow every tool of ${serverNames.join(", ")}. You can narrow that later.`, unused("default", groups), "Key group");
+    const allowed = serverNames.map((name) => `${name}.*`);
+    const suggested = groups.find((group) => isAlike(group, allowed, "portable"))?.name ?? unused("default", groups);
+    const groupName = nameField(`It will allow every tool of ${serverNames.join(", ")}. You can narrow that later.`, suggested, "Key group");
     const portable = labelled(checkControl(true), { label: "Use portable tool names", hint: "server__tool in place of server.tool, since many model APIs refuse dots.", wide: true });
     open(1, summary, shortForm({ name: nameField("Who or what will use it.", unused("my-client", keys), "Key name"), group: groupName, portable }, async (values) => {
-      const settings = { tool_names: values.portable ? "portable" : "dotted", mcp_tool_acl: { allowed_tools: serverNames.map((name) => `${name}.*`) } };
-      // The group of an earlier try, whose key was refused, is used again.
-      group = group?.name === values.group
-        ? await api.put(api.path`/key-groups/${group.name}`, settings)
-        : await api.post("/key-groups", { name: values.group, ...settings }).catch((error) => {
-          throw Object.assign(error, { fields: { group: error.fields.name ?? error.message } });
-        });
-      showKey(await api.post("/access-keys", { name: values.name, group: group.name }), group);
+      showKey(summary, ...await createKey(values.name, values.group, allowed, values.portable ? "portable" : "dotted"));
     }, h("div", h("button.primary", "Create group and key"))));
   }
 
-  function showKey(key, group) {
+  function showKey(summary, key, group) {
     const progress = h("div", notice("info", "Waiting for this key's first tool call…"));
+    keepAcrossReload([summary, key, group], page.signal);
     open(2, `${key.name}, in the group ${group.name}`, newKey(key, group), progress,
       h("div.row", h("a.button.primary", { href: api.withQuery("#/playground", { key: key.name }), target: "_blank" }, "Try it in the playground"), h("a.button", { href: "#/overview" }, "Go to the overview")));
-    page.live(1500, () => api.items("/calls", { key: key.name, limit: 1 }), ([call]) => {
+    // `since`, as an earlier key may have had the same name.
+    page.live(1500, () => api.items("/calls", { key: key.name, since: key.created_at, limit: 1 }), ([call]) => {
       if (call) fill(progress, notice("good", "Your client is connected. It called ", h("code", call.tool), " ", badge(call.outcome)));
     });
   }
 
-  if (servers.length && !keys.length) askForKey(servers.map((s) => s.name), `${count(servers.length, "server")} already here`);
+  const [summary, keptKey, keptGroup] = takeKept() ?? [];
+  if (keys.some((key) => key.name === keptKey?.name && key.created_at === keptKey.created_at && key.status === "active")) {
+    open(1, summary);
+    showKey(summary, keptKey, keptGroup);
+  } else if (servers.length && !keys.length) askForKey(servers.map((s) => s.name), `${count(servers.length, "server")} already here`);
   else askForServer();
   return [heading("Get started", { lead: "Put a server behind the gateway, and call it from your client." }), h("ol.steps", steps.map((step) => step.node))];
+}
+
+function isAlike({ mcp_tool_acl: acl, tool_names: names }, allowed, toolNames) {
+  return names === toolNames && same(acl.allowed_tools, allowed) && !acl.denied_tools.length && !acl.allowed_tags.length;
+}
+
+/** The key and its group. A like group of that name is used, and a new one is deleted again if the key is refused. */
+async function createKey(name, groupName, allowed, toolNames) {
+  const [groups, keys] = await Promise.all([api.items("/key-groups"), api.items("/access-keys")]);
+  if (keys.some((key) => key.name === name)) throw new api.ApiError(409, { fields: { name: "There is already a key of this name." } });
+  const existing = groups.find((group) => group.name === groupName && isAlike(group, allowed, toolNames));
+  const group = existing ?? await api.post("/key-groups", { name: groupName, tool_names: toolNames, mcp_tool_acl: { allowed_tools: allowed } }).catch((error) => {
+    throw Object.assign(error, { fields: { group: error.fields.name ?? error.message } });
+  });
+  try {
+    return [await api.post("/access-keys", { name, group: group.name }), group];
+  } catch (error) {
+    if (!existing) await api.remove(api.path`/key-groups/${group.name}`, group.etag).catch(() => {}); // The key's error says more.
+    throw error;
+  }
 }
 
 function unused(name, taken) {

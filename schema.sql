@@ -220,12 +220,17 @@ CREATE TABLE result_sizes (
     PRIMARY KEY (step, at, tool)
 );
 
+-- Each upstream's timeline, of which the breaker's changes are one kind; see gateway/store/timeline.py.
 CREATE TABLE breaker_history (
-    id     INTEGER PRIMARY KEY,
-    at     DOUBLE PRECISION NOT NULL,
-    server TEXT NOT NULL,
-    state  TEXT NOT NULL,
-    reason TEXT NOT NULL
+    id      INTEGER PRIMARY KEY,
+    at      DOUBLE PRECISION NOT NULL,
+    server  TEXT NOT NULL,
+    state   TEXT NOT NULL,
+    reason  TEXT NOT NULL,
+    kind    TEXT NOT NULL DEFAULT 'breaker',
+    actor   TEXT,
+    process TEXT,
+    place   TEXT
 );
 CREATE INDEX breaker_history_by_server ON breaker_history (server, id);
 

@@ -19,6 +19,7 @@ from gateway.admin.overview import Overview
 from gateway.admin.people import PeopleAdmin
 from gateway.admin.playground import Playground
 from gateway.admin.state_sync import StateSync
+from gateway.admin.upstreams import UpstreamAdmin
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.console_sessions import ConsoleSessions
 from gateway.calls import builtin_tools
@@ -58,6 +59,8 @@ from gateway.concurrency import SharedDeadline
 from gateway.config.model import Limits
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.pins import Pins
+from gateway.fleet.restarts import Restarts
+from gateway.fleet.timeline import Timeline
 from gateway.mcp_server.forwarding import Forwarder
 from gateway.mcp_server.methods import Methods
 from gateway.mcp_server.server import McpServer
@@ -125,9 +128,11 @@ class Services:
 
         # The upstreams.
         pins, shared_limits = Pins(database), SharedLimits(database, members)
+        timeline = Timeline(database, members, bus)
         self.fleet = fleet = Fleet(
-            audit.record_breaker, pins, shared_limits if members.shared else None, builtin_tools.ALL
+            timeline, pins, shared_limits if members.shared else None, builtin_tools.ALL
         )
+        restarts = Restarts(database, fleet, pins, timeline)
         search = SearchService(fleet, authenticator, database, lambda: manager.config)
 
         # Accounts at the upstreams.
@@ -206,6 +211,7 @@ class Services:
             ObjectAdmin(database, manager, fleet, pins, sync),
             KeyAdmin(database, manager, authenticator, sync),
         )
+        upstreams = UpstreamAdmin(database, objects, fleet, timeline, restarts, bus)
         exporter = MetricsExporter(
             MetricSources(metrics, fleet, manager, audit, approvals, sessions, authenticator.people),
             members,
@@ -217,10 +223,11 @@ class Services:
             authenticator,
             ConsoleSessions(authenticator, database, sealer),
             objects,
+            upstreams,
             keys,
             PeopleAdmin(directory, fleet, self.public_url),
             DocumentAdmin(database, manager, objects),
-            Overview(database, manager, objects, sessions),
+            Overview(database, manager, upstreams, sessions),
             Playground(CallerLookup(keys, directory), fleet, authenticator, answer, budgets),
             approvals,
             audit,
@@ -240,6 +247,8 @@ class Services:
             "people": directory.on_change,
             "accounts": accounts.on_change,
             "metrics": exporter.on_scrape,
+            "upstreams": upstreams.on_report_request,
+            "evidence": timeline.on_evidence,
         }
         # These own nurseries that requests start tasks in, so they are running before the first request.
         self.task_owners = (suspended.run, subscriptions.run)
@@ -250,6 +259,8 @@ class Services:
             partial(accounts.run, lambda: manager.current.revision),
             notifier.run,
             pins.run,
+            timeline.run,
+            restarts.run,
             kept.run,
             guardrails.run,
             labels.registry.run,

@@ -12,6 +12,7 @@ from gateway.admin.objects import ObjectAdmin
 from gateway.admin.overview import Overview
 from gateway.admin.people import PeopleAdmin
 from gateway.admin.playground import Playground
+from gateway.admin.upstreams import UpstreamAdmin
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.console_sessions import ConsoleSessions
 from gateway.calls.approvals.repository import ApprovalRepository
@@ -30,6 +31,7 @@ class AdminApi(NamedTuple):
     authenticator: Authenticator
     console_sessions: ConsoleSessions
     objects: ObjectAdmin
+    upstreams: UpstreamAdmin
     keys: KeyAdmin
     people: PeopleAdmin
     documents: DocumentAdmin

@@ -7,7 +7,7 @@ import trio
 
 from gateway.admin.objects import ObjectAdmin
 from gateway.admin.validation import invalid
-from gateway.errors import ConfigError, Conflict
+from gateway.errors import ConfigError, Conflict, NotFound
 from gateway.protocol.jsonrpc import Json
 from gateway.reload import merge, uploads
 from gateway.reload.manager import ConfigManager
@@ -44,6 +44,21 @@ class DocumentAdmin:
                 console.add_document, config_manager.sealer, reference, content, in_use, time.time()
             )
         return {"document": reference, **described}
+
+    def file_names(self) -> dict[str, str]:
+        """By API, as the export names them."""
+        return uploads.file_names(self.config_manager.merged.console_document.get("apis", {}))
+
+    async def download(self, name: str) -> tuple[str, bytes]:
+        """The file name and the content of an uploaded document. A file of the host is never given out."""
+        written, _ = self.objects.find(("apis", name))
+        if file_name := self.file_names().get(name):
+            content = await self.database.read(
+                console.document, self.config_manager.sealer, written["document"]
+            )
+            if content is not None:
+                return file_name, content
+        raise NotFound(f"the API {name!r} has no uploaded document")
 
     async def operations_of(self, name: str) -> list[Json]:
         from gateway.admin.document_summary import describe

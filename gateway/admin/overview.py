@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway import __version__
-from gateway.admin.objects import ObjectAdmin
+from gateway.admin.upstreams import UpstreamAdmin
 from gateway.calls.client_sessions import ClientSessions
 from gateway.errors import UsageError
 from gateway.policy.rate_limit import tokens_in
@@ -26,7 +26,7 @@ class Overview:
 
     database: Database
     config_manager: ConfigManager
-    objects: ObjectAdmin
+    upstreams: UpstreamAdmin
     sessions: ClientSessions
 
     async def read(self, span: str) -> Json:
@@ -57,17 +57,19 @@ class Overview:
             "series": [
                 {"at": iso(at), **_figures(by_time[at])} for at in range(start, start + step * count, step)
             ],
-            "servers": [
-                {
-                    "name": name,
-                    "kind": kind,
-                    "source": "console" if (section, name) in merged.console else "file",
-                    "status": self.objects.status((section, name)),
-                    **_counts(by_server[name]),
-                }
-                for section, kind in (("servers", "server"), ("apis", "api"))
-                for name in self.objects.names(section)
-            ],
+            "servers": await self.upstreams.with_full_status(
+                [
+                    {
+                        "name": name,
+                        "kind": kind,
+                        "source": "console" if (section, name) in merged.console else "file",
+                        "status": self.upstreams.objects.status((section, name)),
+                        **_counts(by_server[name]),
+                    }
+                    for section, kind in (("servers", "server"), ("apis", "api"))
+                    for name in self.upstreams.objects.names(section)
+                ]
+            ),
             **await self._result_sizes(step, start),
         }
 

@@ -19,6 +19,7 @@ from gateway.cli.move_state import move_state
 from gateway.cli.openapi import openapi
 from gateway.cli.pins import pins
 from gateway.cli.serve import serve
+from gateway.cli.servers import servers
 from gateway.errors import OperatorError
 
 _OWN_OPTIONS = ("-h", "--help", "--version")
@@ -62,6 +63,7 @@ class _MainGroup(click.Group):
         admin_token,
         approvals,
         pins,
+        servers,
         explain,
         openapi,
         import_servers,

@@ -139,20 +139,22 @@ class MessageBus:
                     raise Withdrawn
         raise Undelivered
 
-    async def ask_all(self, service: str, content: Json, timeout_secs: float = 1) -> None:
-        """Returns once every other process has acted on it, or has had its time."""
+    async def ask_all(self, service: str, content: Json, timeout_secs: float = 1) -> list[Json]:
+        """The replies, once every other process has acted on it or has had its time."""
+        replies: list[Json] = []
 
         async def ask_one(process: str) -> None:
             with suppress(Undelivered):
-                await self.ask(self.new_rpc(process), service, content)
+                replies.append(await self.ask(self.new_rpc(process), service, content))
 
         if not self._members.shared:
-            return
+            return replies
         await self._members.recount()
         with trio.move_on_after(timeout_secs):
             async with trio.open_nursery() as nursery:
                 for process in self._members.living - {self._members.process}:
                     nursery.start_soon(ask_one, process)
+        return replies
 
     async def run(self) -> None:
         if not self._members.shared:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 import trio
@@ -19,6 +20,7 @@ from gateway.config.model import Api, Config, Server
 from gateway.errors import CallFailure
 from gateway.fleet.limits import UpstreamLimits
 from gateway.fleet.pins import Pins, prepare_pins
+from gateway.fleet.timeline import Timeline
 from gateway.logs import UPSTREAM_STATUS
 from gateway.pacing import Steps, run_in_slices
 from gateway.policy.breaker import BreakerState
@@ -38,15 +40,13 @@ _MIN_ROUTER_WEIGHT = 100
 # By the servers granted whole and the length of portable names, so that groups which agree on those share one.
 _Routers = LruCache[tuple[tuple[str, ...], int | None], ResourceRouter]
 
-BreakerLog = Callable[[str, BreakerState, str], None]
-
 
 class Fleet:
     """Runs the upstreams that the config names, and publishes a new catalog whenever one changes."""
 
     def __init__(
         self,
-        on_breaker: BreakerLog = lambda *_: None,
+        timeline: Timeline | None = None,
         pins: Pins | None = None,
         shared_limits: SharedLimits | None = None,
         builtins: Sequence[BuiltinDefinition] = (),
@@ -63,7 +63,9 @@ class Fleet:
         self.forwarded_headers: frozenset[str] = frozenset()  # of all servers
         # From an upstream's name, credential and binding: the account that lists its tools, or that callers share.
         self.shared_account: Callable[[str, Credential, str], Account | None] = lambda *_: None
-        self._on_breaker = on_breaker
+        self._timeline = timeline
+        if timeline:
+            timeline.upstreams = self.upstreams
         self._builtins = builtins
         self._pins = pins
         if pins:
@@ -141,7 +143,10 @@ class Fleet:
         )
         wanted = {name: settings for name, settings in config.upstreams.items() if settings.enabled}
         for name in self.upstreams.keys() - wanted.keys():
+            if self.upstreams[name].health.breaker.state != "closed":
+                self.breaker_changed(self.upstreams[name], "closed", "it was disabled or removed")
             self.upstreams.pop(name).retire()
+            self._health_may_have_changed(name)
             del self.limits[name], self._server_tools[name]
             self._logged.pop(name, None)
             if self._pins:
@@ -169,11 +174,34 @@ class Fleet:
         if old and old.can_reconfigure(settings, rest) and old.shared_account is account:
             old.reconfigure(settings, rest)
         else:
-            new = self.upstreams[name] = Upstream(name, settings, rest, self, account)
-            if old:
-                new.take_over_from(old)
-            self._nursery.start_soon(new.run)
+            self._start(name, settings, rest, account)
         self._update_server_tools(self.upstreams[name])
+
+    def _start(
+        self,
+        name: str,
+        settings: Server | Api,
+        rest: RestApi | None,
+        account: Account | None,
+        *,
+        restart: bool = False,
+    ) -> Upstream:
+        old, on_evidence = self.upstreams.get(name), partial(self._health_may_have_changed, name)
+        new = self.upstreams[name] = Upstream(name, settings, rest, self, account, on_evidence)
+        if old:
+            new.take_over_from(old, restart=restart)
+        self._nursery.start_soon(new.run)
+        return new
+
+    def restart(self, name: str) -> Upstream | None:
+        """Replace an upstream with a new generation, which is returned. Calls in flight finish on the old."""
+        if (old := self.upstreams.get(name)) is None or self._stopping.is_set():
+            return None
+        log.info("server %s: restarting", name)
+        new = self._start(name, old.settings, old.rest, old.shared_account, restart=True)
+        self._update_server_tools(new)
+        self.rebuild_catalog()
+        return new
 
     def apply_shared_accounts(self) -> None:
         """Replace each upstream whose shared account has changed, so that no session of the old one stays."""
@@ -291,6 +319,7 @@ class Fleet:
     def upstream_changed(self, upstream: Upstream) -> None:
         if self.upstreams.get(upstream.name) is not upstream:
             return  # an old generation, draining
+        self._health_may_have_changed(upstream.name)
         if self._logged.get(upstream.name) != (status := describe(upstream)):
             self._logged[upstream.name] = status
             level = logging.INFO if upstream.state == "healthy" and not upstream.problem else logging.WARNING
@@ -299,8 +328,12 @@ class Fleet:
         self.rebuild_catalog()
 
     def breaker_changed(self, upstream: Upstream, state: BreakerState, reason: str) -> None:
-        if self.upstreams.get(upstream.name) is upstream:
-            self._on_breaker(upstream.name, state, reason)
+        if self._timeline and self.upstreams.get(upstream.name) is upstream:
+            self._timeline.record(upstream.name, "breaker", state, reason)
+
+    def _health_may_have_changed(self, name: str) -> None:
+        if self._timeline:
+            self._timeline.health_may_have_changed(name)
 
     def _update_server_tools(self, upstream: Upstream) -> None:
         name, settings, tools = upstream.name, upstream.settings, upstream.tools

@@ -149,13 +149,22 @@ def tool_changes(db: Connection, server: str | None = None) -> list[Json]:
 
 def accept(db: Connection, server: str, tool: str, digest: str | None) -> None:
     """With `digest`, only the very definition that the administrator was shown is accepted."""
-    offered = next((row[3] for row in pins.held(db) if row[:2] == (server, tool)), None)
-    if offered is None:
-        raise NotFound(f"no change to {tool[:300]!r} of {server[:100]!r} is waiting")
-    if digest not in (None, _digest(offered)):
-        raise Conflict("the tool has changed again since it was shown; look at the new difference")
-    pins.accept(db, server, tool)
-    events.record(db, "pin_accepted", server=server, tool=tool, digest=_digest(offered))
+    accept_all(db, server, {tool: digest})
+
+
+def accept_all(db: Connection, server: str, digests: Mapping[str, str | None]) -> None:
+    """Accepts these tools, or none of them if one is no longer as it was shown."""
+    offered = {row[1]: row[3] for row in pins.held(db) if row[0] == server}
+    for tool, digest in digests.items():
+        if tool not in offered:
+            raise NotFound(f"no change to {tool[:300]!r} of {server[:100]!r} is waiting")
+        if digest not in (None, _digest(offered[tool])):
+            raise Conflict(
+                f"the tool {tool[:300]!r} has changed again since it was shown; look at the new difference"
+            )
+    for tool in digests:
+        pins.accept(db, server, tool)
+        events.record(db, "pin_accepted", server=server, tool=tool, digest=_digest(offered[tool]))
 
 
 def _lines(definition: str | None) -> list[str]:
@@ -168,4 +177,5 @@ def _lines(definition: str | None) -> list[str]:
 
 
 def _digest(definition: str) -> str:
-    return hashlib.sha256(definition.encode()).hexdigest()[:16]
+    """Long enough that a server cannot prepare two definitions with one digest."""
+    return hashlib.sha256(definition.encode()).hexdigest()[:40]

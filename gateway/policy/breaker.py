@@ -14,13 +14,18 @@ class Breaker:
     """
 
     def __init__(
-        self, threshold: int, cooldown_secs: float, on_change: Callable[[BreakerState, str], None]
+        self,
+        threshold: int,
+        cooldown_secs: float,
+        on_change: Callable[[BreakerState, str], None],
+        on_failure: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.threshold = threshold
         self.cooldown_secs = cooldown_secs
         self.state: BreakerState = "closed"
         self.ticket = 0
         self._on_change = on_change
+        self._on_failure = on_failure
         self._failures = 0
         self._opened_at = 0.0
         self._trial_running = False
@@ -48,6 +53,7 @@ class Breaker:
                 self._transition("closed", f"{what} succeeded")
 
     def failed(self, ticket: int, reason: str, now: float) -> None:
+        self._on_failure(reason)
         if ticket != self.ticket or self.state == "open":
             return
         self._failures += 1

@@ -64,12 +64,14 @@ def export(document: Json, keys: Iterable[StoredKey]) -> str:
     """YAML that a config file can take over, once the variables named at its top are set."""
     variables: list[str] = []
     notes: list[str] = []
+    file_names = uploads.file_names(document.get("apis", {}))
 
     def to_placeholder(value: Any, kind: Any, location: Location) -> Any:
         where = ascii(".".join(map(str, location)))[1:-1]
         if location[2:] == ("document",) and value.startswith(uploads.PREFIX):
-            notes.append(f"# Save the uploaded document beside the config file for {where}\n")
-            return "./" + value.rpartition("/")[2]
+            file_name = file_names[str(location[1])]
+            notes.append(f"# Save the uploaded document as {file_name} beside the config file for {where}\n")
+            return f"./{file_name}"
         if mask_leaf(value, kind, location) == value:
             return value
         name = re.sub(r"[^A-Z0-9]+", "_", "_".join(map(str, location[1:])).upper())

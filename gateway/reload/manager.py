@@ -33,7 +33,7 @@ from gateway.reload.merge import ConfigMerger, MergedConfig, ObjectKey, stored_c
 from gateway.reload.truncation import TruncationGuard, remember_files
 from gateway.reload.watcher import FileWatcher, snapshot
 from gateway.rest.compile import RestApi
-from gateway.store import console, events, keys, meta, revisions
+from gateway.store import console, events, keys, meta, revisions, timeline
 from gateway.store.db import Connection, Database
 from gateway.store.encryption import Sealer
 
@@ -300,6 +300,7 @@ class ConfigManager:
         def commit(db: Connection) -> AppliedConfig:
             if created_or_deleted:
                 console.set_paused(db, object_key[1], False)
+                timeline.drop_server(db, object_key[1])
             return self._commit(db, merged, base, author)
 
         return await self._database.write(commit)

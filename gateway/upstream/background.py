@@ -21,6 +21,7 @@ class BackgroundTasks:
 
     def __init__(self, server: str) -> None:
         self.best_effort_pending = 0
+        self.children: set[int] = set()  # the ids of the programs that its tasks run
         self._server = server
         self._nursery: trio.Nursery | None = None
         # After a reload, a call can reach a new upstream before `run` has begun.

@@ -13,6 +13,7 @@ from gateway.net.http_client import bad_response
 from gateway.policy.breaker import Breaker, BreakerState
 from gateway.shortage import LocalShortage
 from gateway.upstream.connector import Connector, Inconclusive
+from gateway.upstream.evidence import Evidence
 
 log = logging.getLogger("gateway")
 
@@ -28,17 +29,18 @@ class Health:
         name: str,
         settings: UpstreamSettings,
         connector: Connector,
+        evidence: Evidence,
         on_change: Callable[[], None],
         on_breaker: Callable[[BreakerState, str], None],
     ) -> None:
         self.problem: str | None = None
-        self.breaker = Breaker(
-            settings.circuit_breaker.failures, settings.circuit_breaker.cooldown_secs, self._on_transition
-        )
+        breaker = settings.circuit_breaker
+        self.breaker = Breaker(breaker.failures, breaker.cooldown_secs, self._on_transition, evidence.failed)
         self.breaker_reason = ""
         self._name = name
         self._settings = settings
         self._connector = connector
+        self._evidence = evidence
         self._on_change = on_change
         self._on_breaker = on_breaker
         self.silent_secs = 0.0  # spent on calls that timed out, since the last answer
@@ -55,6 +57,11 @@ class Health:
             self._breaker_wait.cancel()
         if settings.health_check != old.health_check:
             self._check_wait.cancel()
+
+    @property
+    def is_checked(self) -> bool:
+        """False for a REST API with no health path."""
+        return self._settings.health_check is not None or self._connector.has_probe
 
     @property
     def circuit_open(self) -> bool:
@@ -95,8 +102,7 @@ class Health:
     async def check_loop(self) -> NoReturn:
         due = self._check.path is not None  # else the first listing is as good as a probe
         while True:
-            checked = self._settings.health_check is not None or self._connector.has_probe
-            if not checked:
+            if not self.is_checked:
                 self._record_check(None)
             elif due:
                 self._record_check(await self._probe())
@@ -149,6 +155,14 @@ class Health:
 
     async def _probe(self) -> UpstreamFailure | None:
         """Run one health check, and return its failure, if any."""
+        failure = await self._send_probe()
+        if failure is None:
+            self._evidence.reached()
+        elif not isinstance(failure, LocalShortage):
+            self._evidence.failed(f"it {failure}")
+        return failure
+
+    async def _send_probe(self) -> UpstreamFailure | None:
         check = self._check
         try:
             with trio.move_on_after(check.timeout_secs):

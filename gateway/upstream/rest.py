@@ -18,6 +18,7 @@ from gateway.upstream.account import Account
 from gateway.upstream.connector import Inconclusive, Owner, UpstreamCall, UpstreamResponse
 from gateway.upstream.credentials import TokenRejected
 from gateway.upstream.endpoint import Endpoint
+from gateway.upstream.evidence import Evidence
 from gateway.upstream.rest_response import RestResponse, passed_headers
 
 _DEADLINE_MARGIN_SECS = 0.1
@@ -35,11 +36,14 @@ class RestConnector:
         settings: Server | Api,
         base_url: str,
         tools: list[Tool],
+        evidence: Evidence,
         shared_account: Account | None = None,
     ) -> None:
         self.name = name
         self._settings = settings
         self._tools = tools
+        self._evidence = evidence
+        self.probe_status: int | None = None  # what the latest probe was answered
         self.endpoint = Endpoint(base_url, settings, shared_account)
         self._personal: dict[Account, Endpoint] = {}
         configured = _configured_headers(settings)
@@ -62,6 +66,7 @@ class RestConnector:
     async def probe(self) -> None:
         """Without a health path, all that is safe to send is HEAD. Any answer short of a failure will do."""
         async with self.endpoint.request("HEAD", {}) as reply:
+            self.probe_status = reply.status
             if reply.status >= 500 and reply.status != 501:  # 501 is how some say that they lack HEAD
                 raise Inconclusive("upstream_error", f"answered HTTP {reply.status}", may_have_run=False)
 
@@ -69,6 +74,24 @@ class RestConnector:
         await self._endpoint_for(call).fetch_tokens()
 
     async def call(self, call: UpstreamCall) -> UpstreamResponse:
+        own_account = call.owner.account is not None
+        try:
+            response = await self._send_with_valid_token(call)
+        except UpstreamFailure as failure:
+            self._evidence.call_failed(failure, own_account=own_account)
+            raise
+        # A 5xx or a broken reply reaches the evidence through the breaker.
+        status = response.http_status or 0
+        if status in (401, 403) and not own_account:
+            reason = f"it answered HTTP {status}: it does not accept the gateway's credentials"
+            self._evidence.failed(reason, refused=True)
+        elif 400 <= status < 500:  # it may not have looked at the credentials
+            self._evidence.reached()
+        elif status < 400 and not response.interrupted:
+            self._evidence.served()
+        return response
+
+    async def _send_with_valid_token(self, call: UpstreamCall) -> UpstreamResponse:
         try:
             return await self._send(call)
         except TokenRejected:

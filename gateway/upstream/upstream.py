@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
@@ -19,9 +19,11 @@ from gateway.policy.breaker import BreakerState
 from gateway.policy.rate_limit import TokenBucket
 from gateway.protocol.revisions import MODERN
 from gateway.rest.compile import RestApi
+from gateway.shortage import LocalShortage
 from gateway.upstream.account import Account, account_binding
 from gateway.upstream.background import BackgroundTasks
 from gateway.upstream.connector import Connector, Owner
+from gateway.upstream.evidence import Evidence
 from gateway.upstream.health import Health
 from gateway.upstream.mcp.connector import McpConnector
 from gateway.upstream.redaction import names_a_credential
@@ -33,6 +35,7 @@ State = Literal["deferred", "starting", "healthy", "unhealthy", "circuit_open"]
 
 FIRST_LISTING_SECS = 5
 _REFRESH_SECS = 60
+_HANDOVER_SECS = 2
 _RESOURCE_LISTING_SECS = 15
 _LISTING_GAP_SECS = 0.1
 _LONGEST_LISTING_GAP_SECS = 10
@@ -85,7 +88,9 @@ class Upstream:
         rest: RestApi | None,
         observer: UpstreamObserver,
         shared_account: Account | None = None,
+        on_evidence: Callable[[], None] = lambda: None,
     ) -> None:
+        self.evidence = Evidence(on_evidence)
         self.shared_account = shared_account
         self.account_binding = account_binding(settings, rest.base_url if rest else None)
         self.name = name
@@ -109,11 +114,15 @@ class Upstream:
         self._stale = trio.Event()
         self._retired = trio.Event()
         self._drained = trio.Event()
+        self._closed = trio.Event()
+        self._predecessor_closed: trio.Event | None = None
         self._tasks = BackgroundTasks(name)
         self.connector: Connector
         if rest is not None:
             self.address, self.tools = rest.base_url, rest.tools
-            self.connector = RestConnector(name, settings, rest.base_url, rest.tools, shared_account)
+            self.connector = RestConnector(
+                name, settings, rest.base_url, rest.tools, self.evidence, shared_account
+            )
         else:
             assert isinstance(settings, Server)
             program = [
@@ -122,8 +131,12 @@ class Upstream:
                 *(argument.get_secret_value() for argument in settings.args),
             ]
             self.address = settings.endpoint.get_secret_value() if settings.endpoint else repr(program)
-            self.connector = McpConnector(name, settings, self._tasks, self.refresh_soon, shared_account)
-        self.health = Health(name, settings, self.connector, self._health_changed, self._breaker_changed)
+            self.connector = McpConnector(
+                name, settings, self._tasks, self.refresh_soon, self.evidence, shared_account
+            )
+        self.health = Health(
+            name, settings, self.connector, self.evidence, self._health_changed, self._breaker_changed
+        )
         self.reconfigure(settings)
 
     @property
@@ -134,6 +147,11 @@ class Upstream:
     def has_private_processes(self) -> bool:
         """Whether each call runs in a child of its caller's own, whose failure says nothing of the others."""
         return (self.stateful or self.is_per_person) and self.connector.endpoint is None
+
+    @property
+    def children(self) -> set[int]:
+        """The ids of its running programs, with those of earlier generations that still finish calls."""
+        return self._tasks.children
 
     @property
     def is_per_person(self) -> bool:
@@ -208,14 +226,19 @@ class Upstream:
         if not self.defers:
             self.wake()
 
-    def take_over_from(self, old: "Upstream") -> None:
+    def take_over_from(self, old: "Upstream", *, restart: bool = False) -> None:
         """The old generation's tools stay listed until this one's arrive."""
         if isinstance(self.connector, McpConnector) and isinstance(old.connector, McpConnector):
             self.tools, self.resource_lists, self._inherited = old.tools, old.resource_lists, True
-            self.connector.take_over_from(old.connector)
+            self.connector.take_over_from(old.connector, "was restarted" if restart else "was reconfigured")
+            self._tasks.children = old.children
         if old.health.breaker.state != "closed":
-            self._breaker_changed("closed", "its connection settings changed")
-        if not old.deferred:
+            self._breaker_changed(
+                "closed", "it was restarted" if restart else "its connection settings changed"
+            )
+        if restart and old.children:
+            self._predecessor_closed = old._closed
+        if restart or not old.deferred:
             self.wake()
         old.retire()
 
@@ -262,6 +285,7 @@ class Upstream:
             finally:
                 maintenance.cancel()
                 await self._close()
+                self._closed.set()
                 nursery.cancel_scope.cancel()
 
     async def _close(self) -> None:
@@ -274,6 +298,9 @@ class Upstream:
     async def _maintain(self) -> None:
         """Run the long-lived tasks. Each restarts by itself, so a bug in one does not stop the others."""
         await self._wanted.wait()
+        if self._predecessor_closed is not None:  # it may hold a lock or a port that the new program needs
+            with trio.move_on_after(_HANDOVER_SECS):
+                await self._predecessor_closed.wait()
         tasks = [self._settle, self._cleanup_loop, self.health.check_loop, self.health.breaker_probe_loop]
         if self.rest is None:
             tasks.append(self._listing_loop)
@@ -320,6 +347,7 @@ class Upstream:
             with trio.move_on_after(timeout_secs) as scope:
                 tools = await self.connector.list_tools()
                 scope.deadline = math.inf  # the rest is our own work
+                self.evidence.reached()
                 if tools is not self.tools:
                     await self._observer.prepare_tools(self, tools)
                 self._record_listing(tools, None)
@@ -350,6 +378,8 @@ class Upstream:
     ) -> None:
         self.listing_failure = failure
         if problem:
+            if not (self.needs_account or isinstance(failure, LocalShortage)):
+                self.evidence.failed(f"it {problem}")
             self.resources_listed.set()
             tools = None if self._inherited else tools
         self._inherited = False

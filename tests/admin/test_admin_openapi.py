@@ -60,9 +60,15 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
             await items(f"{path}/made/tools")
             await send(f"GET {path}/made/breaker-history")
             await send(f"POST {path}/made/pause")
-            await send(f"POST {path}/made/resume")
+            await send(f"POST {path}/made/resume", {"reason": "done"})
+            await items(f"{path}/made/timeline")
+        if path == "/mcp-servers":
+            await send("POST /mcp-servers/made/restart")
         if path == "/apis":
             await items("/apis/made/operations")
+            await items("/documents")
+            await send("GET /apis/made/document")
+            await send("POST /test-api-connection", {"name": "made", "base_url": f"{gateway.url}/healthz"})
         if path == "/access-keys":
             await send("POST /access-keys/made/revoke")
         await send(f"DELETE {path}/made")
@@ -103,6 +109,10 @@ async def test_every_route_replies_as_documented(start_gateway, upstream):
     await upstream.announce_new_tools()
     [change] = await items("/mcp-servers/mock/tool-changes")
     await send("POST /mcp-servers/mock/tool-changes/added/accept", {"digest": change["digest"]})
+    upstream.add_tool("another")
+    await upstream.announce_new_tools()
+    [change] = await items("/mcp-servers/mock/tool-changes")
+    await send("POST /mcp-servers/mock/tool-changes/accept", {"digests": {"another": change["digest"]}})
 
     upstream.intercept = lambda http: http.respond(500)
     for _ in range(2):

@@ -25,3 +25,8 @@ ALTER TABLE approvals ADD COLUMN checked_at DOUBLE PRECISION;
 ALTER TABLE approvals ADD COLUMN checked_by TEXT;
 ALTER TABLE approvals ADD COLUMN check_note TEXT;
 CREATE INDEX calls_by_approval ON calls (approval_id, id) WHERE approval_id IS NOT NULL;
+
+ALTER TABLE breaker_history ADD COLUMN kind TEXT NOT NULL DEFAULT 'breaker';
+ALTER TABLE breaker_history ADD COLUMN actor TEXT;
+ALTER TABLE breaker_history ADD COLUMN process TEXT;
+ALTER TABLE breaker_history ADD COLUMN place TEXT;

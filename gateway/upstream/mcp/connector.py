@@ -1,5 +1,6 @@
 """An MCP server as an upstream, and which session each call uses."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +9,7 @@ import trio
 from gateway.catalog.prompts_resources import ResourceLists, read_resource_lists
 from gateway.catalog.tool import Tool
 from gateway.config.model import Server
-from gateway.errors import UpstreamFailure, before_the_call
+from gateway.errors import RpcError, UpstreamFailure, before_the_call
 from gateway.net import http_client
 from gateway.protocol import client_requests, modern, param_headers, translate
 from gateway.protocol.jsonrpc import Json
@@ -18,12 +19,15 @@ from gateway.upstream.background import BackgroundTasks
 from gateway.upstream.connector import Owner, UpstreamCall, UpstreamResponse
 from gateway.upstream.credentials import TokenRejected
 from gateway.upstream.endpoint import Endpoint
+from gateway.upstream.evidence import Evidence
 from gateway.upstream.mcp.client import ClientOptions, McpClient
 from gateway.upstream.mcp.definition_check import DefinitionChecker
 from gateway.upstream.mcp.input_required import resolve_input_required
 from gateway.upstream.mcp.listing import Lister
 from gateway.upstream.mcp.negotiation import Negotiator
 from gateway.upstream.mcp.session import McpSession, UpstreamRequest
+
+log = logging.getLogger("gateway")
 
 _PROBE_SECS = 2
 _CALLS = ("tools/call", "prompts/get", "resources/read")
@@ -40,8 +44,12 @@ class McpConnector:
         settings: Server,
         tasks: BackgroundTasks,
         on_change: Callable[[], None],
+        evidence: Evidence,
         shared_account: Account | None = None,
     ) -> None:
+        self._name = name
+        self._evidence = evidence
+        self._warned_full = False
         self._max_processes = settings.max_processes
         self.endpoint = (
             Endpoint(settings.endpoint.get_secret_value(), settings, shared_account)
@@ -110,6 +118,18 @@ class McpConnector:
         raise UpstreamFailure("unavailable", text, may_have_run=False, fault=False)
 
     async def call(self, call: UpstreamCall) -> UpstreamResponse:
+        try:
+            response = await self._call(call)
+        except RpcError:
+            self._evidence.served()
+            raise
+        except UpstreamFailure as failure:
+            self._evidence.call_failed(failure, own_account=call.owner.account is not None)
+            raise
+        self._evidence.served()
+        return response
+
+    async def _call(self, call: UpstreamCall) -> UpstreamResponse:
         params, headers = call.arguments, {**call.headers, **trace_context(call.meta)}
         if call.tool:
             params = {"name": call.tool.name, "arguments": call.arguments}
@@ -180,6 +200,14 @@ class McpConnector:
     def _evict_if_full(self, new_owner: Owner) -> None:
         if self.endpoint is not None or len(self._owned) < self._max_processes:
             return
+        if not (self._warned_full or self._per_person):
+            self._warned_full = True
+            log.warning(
+                "server %s: its sessions have all %d of its max_processes. If the program keeps nothing "
+                "between calls, `connection_type: stateless` runs one for everyone",
+                self._name,
+                self._max_processes,
+            )
         idle = [owner for owner, client in self._owned.items() if not client.in_use]
         if not idle:
             text = f"has all of its {self._max_processes} processes busy (max_processes)"
@@ -191,9 +219,9 @@ class McpConnector:
         self.release(oldest.__eq__)
         self._lost_sessions[oldest] = "needed its process for another session (max_processes)"
 
-    def take_over_from(self, old: "McpConnector") -> None:
+    def take_over_from(self, old: "McpConnector", cause: str) -> None:
         """Owners of a session with the old generation get one error that says it is gone."""
-        self._lost_sessions = old._lost_sessions | dict.fromkeys(old._owned, "was reconfigured")
+        self._lost_sessions = old._lost_sessions | dict.fromkeys(old._owned, cause)
 
     def notify(self, owner: Owner, method: str) -> None:
         for other, client in self._owned.items():

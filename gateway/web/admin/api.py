@@ -38,12 +38,12 @@ _MOST_PROBLEMS = 100
 def build_api(admin: AdminApi) -> Blueprint:
     api = Blueprint("admin", __name__, url_prefix=PREFIX)
     session.add_routes(api, admin.authenticator, admin.console_sessions, admin.config_manager)
-    objects.add_routes(api, admin.objects)
+    objects.add_routes(api, admin.objects, admin.upstreams)
     keys.add_routes(api, admin.keys)
     people.add_routes(api, admin.people)
     accounts.add_routes(api, AccountAdmin(admin.accounts, admin.fleet, admin.config_manager))
     approvals.add_routes(api, admin.approvals, admin.authenticator.people)
-    history.add_routes(api, admin.database, admin.audit, admin.config_manager, admin.objects)
+    history.add_routes(api, admin.database, admin.audit, admin.config_manager)
     console_support.add_routes(
         api, admin.config_manager, admin.fleet, admin.overview, admin.playground, admin.documents
     )

@@ -2,7 +2,7 @@
 
 from quart import Blueprint, Response, request
 
-from gateway.admin import drafts, group_preview
+from gateway.admin import connection_test, group_preview
 from gateway.admin.documents import DocumentAdmin
 from gateway.admin.overview import Overview
 from gateway.admin.playground import Playground
@@ -35,7 +35,14 @@ def add_routes(
         "Try a server without saving it", models.ConnectionTest, body=models.object_models("servers").change
     )
     async def try_connection() -> Json:
-        return await drafts.try_connection(config_manager, await json_body())
+        return await connection_test.try_connection(config_manager, "servers", await json_body())
+
+    @api.post("/test-api-connection")
+    @Operation(
+        "Try an API without saving it", models.ConnectionTest, body=models.object_models("apis").change
+    )
+    async def try_api_connection() -> Json:
+        return await connection_test.try_connection(config_manager, "apis", await json_body())
 
     @api.post("/preview")
     @Operation(
@@ -69,6 +76,18 @@ def add_routes(
     @Operation("Store an OpenAPI document", models.StoredDocument, body=models.NewDocument)
     async def upload_document() -> Json:
         return await documents.upload(await json_body())
+
+    @api.get("/documents")
+    @Operation("List the uploaded documents in use", models.list_of(models.DocumentInUse), access="auditor")
+    async def list_documents() -> Json:
+        return {"items": [{"api": api, "filename": name} for api, name in documents.file_names().items()]}
+
+    @api.get("/apis/<name>/document")
+    @Operation("Download the API's uploaded document", str, media_type="text/plain", access="auditor")
+    async def download_document(name: str) -> Response:
+        file_name, content = await documents.download(name)
+        disposition = {"content-disposition": f'attachment; filename="{file_name}"'}
+        return Response(content, content_type="text/plain; charset=utf-8", headers=disposition)
 
     @api.get("/apis/<name>/operations")
     @Operation(

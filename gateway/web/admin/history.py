@@ -1,4 +1,4 @@
-"""The audit log, the breakers' history and the config's revisions."""
+"""The audit log and the config's revisions."""
 
 import csv
 import io
@@ -8,7 +8,6 @@ from typing import Any
 import trio
 from quart import Blueprint, Response, request
 
-from gateway.admin.objects import ObjectAdmin
 from gateway.config.values import parse_datetime
 from gateway.errors import NotFound, UsageError
 from gateway.observability.audit import AuditLog
@@ -62,7 +61,6 @@ def add_routes(
     database: Database,
     audit_log: AuditLog,
     config_manager: ConfigManager,
-    objects: ObjectAdmin,
 ) -> None:
     @api.get("/calls")
     @Operation(
@@ -97,21 +95,6 @@ def add_routes(
         records = await database.read(audit.calls, filters, limit)
         items = ({"id": number, **describe_call(_as_caller_saw_it(record))} for number, record in records)
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
-
-    @api.get("/mcp-servers/<name>/breaker-history")
-    @api.get("/apis/<name>/breaker-history")
-    @Operation(
-        "List the breaker's changes, newest first",
-        models.list_of(models.BreakerChange),
-        query=models.LimitQuery,
-        access="auditor",
-    )
-    async def read_breaker_history(name: str) -> Json:
-        if name not in (*objects.names("servers"), *objects.names("apis")):
-            raise NotFound(f"there is no server {name!r}")
-        await audit_log.flush()
-        records = await database.read(audit.breaker_history, name, page_size(MAX_PAGE))
-        return {"items": [{"at": iso(r.at), "state": r.state, "reason": r.reason} for r in records]}
 
     @api.get("/calls.csv")
     @Operation(

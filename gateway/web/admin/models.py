@@ -121,14 +121,41 @@ class AccountState(Model):
     )
 
 
+class LastFailure(Model):
+    """The latest call, listing or check that failed."""
+
+    at: datetime
+    reason: str
+
+
+class Processes(Model):
+    """A program's running processes, on all workers and nodes."""
+
+    count: int
+    memory_bytes: int | None = Field(description="Resident, with their own children's. Null except on Linux.")
+
+
 class UpstreamStatus(Model):
     """The present state of a server or an API."""
 
-    state: Literal["healthy", "starting", "deferred", "unhealthy", "circuit_open", "paused", "disabled"]
+    state: Literal[
+        "healthy",
+        "unchecked",
+        "failing",
+        "starting",
+        "deferred",
+        "unhealthy",
+        "circuit_open",
+        "paused",
+        "disabled",
+    ]
     reason: str | None
     detail: str
     tools: int
     held_tools: int
+    last_failure: LastFailure | None
+    last_answer_at: datetime | None
+    processes: Processes | None
     breaker: BreakerState
     in_flight: int
     queued: int
@@ -196,6 +223,23 @@ class BreakerChange(Model):
     reason: str
 
 
+class TimelineEvent(Model):
+    """One change of an upstream's health or breaker, a pause or a restart."""
+
+    at: datetime
+    kind: Literal["health", "breaker", "pause", "restart"]
+    state: str
+    reason: str
+    by: str | None = Field(description="A person's name, `console` for the admin token, or `shell`.")
+    place: str | None = Field(description="The host or worker that saw it, where there are several.")
+
+
+class UpstreamAction(Model):
+    """Why it is done, for the timeline."""
+
+    reason: str | None = optional()
+
+
 class ToolChange(Model):
     """A new or changed tool that pinning holds back."""
 
@@ -210,6 +254,12 @@ class ToolAcceptance(Model):
     """Accepts only the definition with this digest, if one is given."""
 
     digest: str = optional()
+
+
+class UpgradeAcceptance(Model):
+    """The digest that was shown, by tool."""
+
+    digests: dict[str, str]
 
 
 class ConnectLink(Model):
@@ -231,6 +281,13 @@ class NewDocument(Model):
 
     filename: str
     content: str
+
+
+class DocumentInUse(Model):
+    """An API's uploaded document, and the name that the export gives its file."""
+
+    api: str
+    filename: str
 
 
 class ApiOperation(Model):
@@ -559,6 +616,7 @@ class ConnectionTest(Model):
     ok: bool
     needs_account: bool = Field(description="It answered, but lists its tools only to an account.")
     reason: str | None
+    note: str | None = Field(description="What a test that passed could not show.")
     detail: str
     tools: list[ToolSummary]
 

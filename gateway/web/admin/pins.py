@@ -3,12 +3,13 @@
 from quart import Blueprint, request
 
 from gateway.errors import NotFound, UsageError
-from gateway.fleet.pins import Pins, accept, tool_changes
+from gateway.fleet.pins import Pins, accept, accept_all, tool_changes
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.store.db import Database
 from gateway.web.admin import models
+from gateway.web.admin.common import json_body
 from gateway.web.admin.operation import Operation
 
 
@@ -21,6 +22,21 @@ def add_routes(api: Blueprint, database: Database, config_manager: ConfigManager
         await pins.sync()
         pinned = config_manager.config.servers[name].pin_tools
         return {"items": await database.read(tool_changes, name) if pinned else []}
+
+    @api.post("/mcp-servers/<name>/tool-changes/accept")
+    @Operation(
+        "Accept several held tools, or none",
+        models.list_of(models.AcceptedTool),
+        body=models.UpgradeAcceptance,
+    )
+    async def accept_tool_changes(name: str) -> Json:
+        digests = (await json_body()).get("digests")
+        if not (digests and isinstance(digests, dict) and all(isinstance(d, str) for d in digests.values())):
+            raise UsageError("`digests` must map the name of each tool to the digest that was shown")
+        await pins.sync()
+        await database.write(accept_all, name, digests)
+        await pins.sync()
+        return {"items": [{"server": name, "tool": tool, "accepted": True} for tool in digests]}
 
     @api.post("/mcp-servers/<name>/tool-changes/<path:tool>/accept")
     @Operation("Accept a held tool", models.AcceptedTool, body=models.ToolAcceptance, body_required=False)

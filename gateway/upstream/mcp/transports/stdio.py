@@ -54,7 +54,7 @@ class StdioTransport(MultiplexedTransport):
         self._idle_since = -math.inf  # of the task that reads stdout
 
     async def open(self, tasks: BackgroundTasks) -> None:
-        tasks.start(self._run)
+        tasks.start(self._run, tasks.children)
         await self._started.wait()
         if self._failure:
             raise self._failure
@@ -76,10 +76,10 @@ class StdioTransport(MultiplexedTransport):
         self._closing.cancel()
         await self._reaped.wait()
 
-    async def _run(self) -> None:
+    async def _run(self, children: set[int]) -> None:
         try:
             with self._closing:
-                await self._supervise(await self._launcher.start(self._principal_id))
+                await self._supervise(await self._launcher.start(self._principal_id), children)
         except UpstreamFailure as failure:
             self._failure = failure
         finally:
@@ -88,9 +88,10 @@ class StdioTransport(MultiplexedTransport):
             self._started.set()
             self._reaped.set()
 
-    async def _supervise(self, child: trio.Process) -> None:
+    async def _supervise(self, child: trio.Process, children: set[int]) -> None:
         assert child.stdin and child.stdout and child.stderr
         began = trio.current_time()
+        children.add(child.pid)
         try:
             self._started.set()
             async with trio.open_nursery() as nursery:
@@ -108,6 +109,7 @@ class StdioTransport(MultiplexedTransport):
             with trio.CancelScope(shield=True):
                 await _end_process_group(child)
                 watchdog.remove(child.pid)
+                children.discard(child.pid)
 
     async def _stop_reading_after_exit(
         self, child: trio.Process, scope: trio.CancelScope, timeout_secs: float = math.inf

@@ -1,4 +1,5 @@
 import * as api from "../api.js";
+import { finishWithTest } from "../connection-test.js";
 import { clearErrors, labelled } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { Editor } from "../editor.js";
@@ -27,7 +28,7 @@ export async function apiForm(page, item) {
     if (hasHeaders && input.value === filled && /^https?:[^*]*$/.test(input.placeholder)) input.value = filled = input.placeholder;
   }
   if (item) operations.offer(await api.items(api.path`/apis/${item.name}/operations`).catch((error) => (upload.fail(sentence(error.message)), [])));
-  const node = editor.finish([
+  const node = finishWithTest(editor, "/test-api-connection", [
     editor.section("API", editor.name("The prefix of its tools: a-z, 0-9, _ and -."), editor.fields("description"), editor.add("document", upload),
       editor.fields("base_url", "headers"), accountField(editor), editor.fields("enabled")),
     card(null, editor.add("operations", operations)),

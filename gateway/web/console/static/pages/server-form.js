@@ -1,14 +1,13 @@
 import * as api from "../api.js";
+import { finishWithTest } from "../connection-test.js";
 import { field, jsonControl, labelled, revealErrors, InvalidInput } from "../controls.js";
 import { credentialControl } from "../credential.js";
 import { fill, h } from "../dom.js";
 import { Editor } from "../editor.js";
-import { count, sentence } from "../format.js";
 import { parse } from "../json.js";
-import { button, notice } from "../widgets.js";
+import { button } from "../widgets.js";
 
 const STDIO_FIELDS = ["command", "args", "env", "cwd", "max_processes"];
-const NAMED_TOOLS = 8;
 const text = { type: "string" };
 const SPEC = { type: "object", properties: {
   title: text,
@@ -18,11 +17,7 @@ const SPEC = { type: "object", properties: {
   } } },
 } };
 
-export function explainFailure({ reason, needs_account: needsAccount }) {
-  if (needsAccount) return notice("info", sentence(reason));
-  return notice("bad", h("strong", "The connection failed. "), sentence(reason),
-    reason.includes("HTTP 401") && " If it has a browser login, choose that under Account in the server's settings.");
-}
+export { explainFailure } from "../connection-test.js";
 
 export const accountField = (editor) => editor.add("credential", credentialControl(editor.schema, editor.values.credential));
 
@@ -48,22 +43,13 @@ export async function serverForm(page, item) {
   kind.input.addEventListener("input", showSpec);
   showSpec();
 
-  const test = () => editor.attempt(async () => {
-    const fields = editor.allValues();
-    const probe = await api.post("/test-connection", { ...fields, credential: fields.credential ?? null, name: item?.name ?? (fields.name || undefined) });
-    const names = probe.tools?.slice(0, NAMED_TOOLS).map((tool) => tool.name) ?? [];
-    fill(editor.messages, probe.ok
-      ? notice("good", h("strong", `Found ${count(probe.tools.length, "tool")}. `), names.join(", "), probe.tools.length > NAMED_TOOLS && ", …")
-      : explainFailure(probe));
-  });
-
-  return editor.finish([
+  return finishWithTest(editor, "/test-connection", [
     connection,
     spec,
     editor.collapsible("Tools", "Tags, overrides, approvals and pinning", editor.fields("tags", "defer_loading", "pin_tools", "tools")),
     editor.collapsible("Headers and trust", "Further credentials, certificates and proxy", editor.fields("extra_headers", "oauth", "forward_headers", "ca_file", "client_cert", "client_key", "proxy", "allow_url_elicitation")),
     limitSections(editor),
-  ], button("Test connection", test));
+  ]);
 }
 
 /** A REST bridge's spec, as rows of operations or as JSON to paste. */

@@ -19,6 +19,10 @@ trusted_proxies: []               # reverse proxies whose X-Forwarded-For is bel
 #   roles: {admin: [platform], auditor: [security]}
 #   access_token_secs: 900        # also how soon a closed account takes effect
 
+# Audit events and traces for your own tools; see docs/how-to/monitor.md.
+# audit: {stream: audit.jsonl}    # or stdout
+# telemetry: {otlp_endpoint: "http://collector:4318", sample: 0.1}
+
 limits:
   max_request_bytes: 8388608
   max_json_depth: 100

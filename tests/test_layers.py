@@ -109,4 +109,4 @@ def test_the_heaviest_libraries_are_not_loaded_at_start():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
     assert "hypercorn" in loaded
     heavy = {"quart", "numpy", "psycopg", "jsonschema_rs", "prometheus_client", "jwt"}
-    assert not (heavy | {"jmespath", "re2", "pydantic_monty"}) & set(loaded)
+    assert not (heavy | {"jmespath", "re2", "opentelemetry", "google", "pydantic_monty"}) & set(loaded)

@@ -96,8 +96,11 @@ class AuditStream:
 
         with suppress(StateError):
             while self.queues and await self._database.run_within(within_secs, needs_write, writes=False):
-                for at, name, fields in await self._database.write(take):
+                taken = await self._database.write(take)
+                for at, name, fields in taken:
                     self._put(name, at, fields, important=True)
+                if len(taken) < _OUTBOX_BATCH:
+                    return
 
     async def stop_collecting(self) -> bool:
         """Have changes leave nothing in the outbox. Returns whether the state took that."""

@@ -126,9 +126,10 @@ class ExportQueue(Generic[T]):
             self._failing_since = self._failing_since or now
             if not (delivery.sent or lost) and now - self._failing_since > self._limits.patience_secs:
                 lost = self._remove(len(self._items))
-        elif self._problem:
+        elif self._failing_since is not None:
+            if self._next_report - _REPORT_SECS >= self._failing_since:  # that is, if the failure was logged
+                log.info("%s: exporting again", self._name)
             self._failing_since = None
-            log.info("%s: exporting again", self._name)
         self._problem = delivery.problem
         self._lose(lost)
 

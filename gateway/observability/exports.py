@@ -85,7 +85,11 @@ class Exports:
         if not (logs or traces or self.tracer):
             return
         if self.tracer is None:
-            await trio.to_thread.run_sync(self._load_sdk)
+            try:
+                await trio.to_thread.run_sync(self._load_sdk)
+            except Exception as error:  # it reads variables of its own
+                log.error("nothing is sent by OTLP, as the OpenTelemetry SDK did not start: %s", error)
+                return
         from gateway.observability import otlp
 
         self._switch("otlp_logs", logs, lambda receiver: otlp.log_exporter(receiver, self._resource))

@@ -75,7 +75,7 @@ def endings_due(db: Connection, at: float) -> list[Event]:
 def request_restart(db: Connection, server: str, actor: str, reason: str, now: float) -> int:
     """Every running process restarts the server once it sees this. Returns the request's id."""
     append(db, [Event(now, server, "restart", "requested", reason, actor)])
-    audit_events.record(db, "upstream_restarted", server=server)
+    audit_events.record(db, "upstream_restarted", server=server, reason=reason or None)
     meta.bump_change_counter(db)
     return restart_requests(db)[server][0]
 

@@ -20,6 +20,8 @@ from gateway.config.load import load_config
 from gateway.errors import ConfigError
 from gateway.observability import audit_stream, exports
 from gateway.observability.export_queue import QueueLimits
+from gateway.policy.approval import TRANSITIONS
+from gateway.store import approvals as stored_approvals
 from gateway.store import events
 from gateway.store.db import Database
 from tests.support.approvals import GUARDED, Admin, Caller, PendingCall, add_guarded_tools
@@ -366,3 +368,13 @@ async def test_workers_share_standard_output_and_it_holds_only_events(nursery, u
         "config_changed": 1,
     }
     assert "Admin token" in errors.read_text()
+
+
+def test_the_manual_lists_exactly_the_events_that_there_are():
+    source = "".join(path.read_text() for path in (CHECKOUT / "gateway").rglob("*.py"))
+    named = r'(?:events\.record|record_event)\(\s*db,\s*"(\w+)"(?: if \w+ else "(\w+)")?|(?:_put|\bEvent)\(\s*"(\w+)"'
+    found = {name for names in re.findall(named, source) for name in names if name}
+    table = (CHECKOUT / "docs/reference/audit-events.md").read_text().split("## Events")[1].split("###")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+    assert set(listed) == found | set(stored_approvals._AUDIT_EVENTS.values())
+    assert stored_approvals._AUDIT_EVENTS.keys() == TRANSITIONS.keys()

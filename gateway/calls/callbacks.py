@@ -94,7 +94,8 @@ class CallCallbacks:
             with self._closed.cancels(), request.client.gone.cancels():
                 if request.redaction:
                     params = await request.redaction.redacted_question(request.principal.id, params)
-                await self._labels.record_or_raise(request.principal, {self._source: NO_LABELS})
+                self._labels.note(request, self._source)
+                await self._labels.record_or_raise(request.principal, request.origins)
                 return await ask(method, _neutral(request.revision, method, params))
         finally:
             self._open_questions -= 1

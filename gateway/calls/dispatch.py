@@ -10,7 +10,7 @@ import trio
 from gateway.calls.authorize import AuthorizedCall, ResourceRequest
 from gateway.calls.buffers import no_room_for_upstream_reply
 from gateway.calls.callbacks import CallCallbacks
-from gateway.calls.labels import LabelStep
+from gateway.calls.labels import LabelStep, gives_content
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
@@ -115,8 +115,7 @@ class Dispatcher:
             raise failure.for_caller(upstream.name, once=outgoing.once) from None
         finally:
             request.may_have_run |= outgoing.may_have_run
-            # A list of prompts or resources is no more content than a list of tools is.
-            if (is_answered or outgoing.may_have_run) and not outgoing.method.endswith("/list"):
+            if (is_answered or outgoing.may_have_run) and gives_content(outgoing.method):
                 self._labels.note(request, source, labels)
             callbacks.close()
             breaker.abandoned(ticket)

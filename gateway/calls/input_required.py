@@ -154,15 +154,16 @@ class SuspendedCalls:
         return await self._next_reply(call, request)
 
     async def _next_reply(self, call: _SuspendedCall, request: Request) -> Json | bytes:
-        if questions := await call.attach(request):
+        questions = await call.attach(request)
+        if call.token:  # what it has for the client may have waited for minutes, and is delivered only now
+            await self._labels.record_or_raise(request.principal, call.origins)
+        if questions:
             call.token = self._prefix + secrets.token_urlsafe(24)
             self._waiting[call.token] = call
             return {"resultType": "input_required", "inputRequests": questions, "requestState": call.token}
         request.buffers.request.take_over(call.buffers.request)
         request.buffers.reply.take_over(call.buffers.reply)
         call.collected.set()
-        if call.token:  # its outcome may have waited for minutes, and is delivered only now
-            await self._labels.record_or_raise(request.principal, call.origins)
         if isinstance(call.outcome, RpcError) and translate.url_elicitation_answer(request.params) is False:
             raise translate.error_for(request.revision, call.outcome)  # rather than ask again
         if isinstance(call.outcome, Exception):

@@ -60,13 +60,22 @@ def holder_of_key(key_id: str) -> str:
 
 @dataclass
 class _Batch:
-    """The marks that go into one write."""
+    """One transaction for all who ask before it begins. So it begins after each of them asked."""
 
-    names: dict[Mark, str] = field(default_factory=dict)  # each with its holder's name
-    is_retry: bool = False
     wanted: trio.Event = field(default_factory=trio.Event)
     ended: trio.Event = field(default_factory=trio.Event)
     error: StateError | None = None
+
+
+@dataclass
+class _Write(_Batch):
+    names: dict[Mark, str] = field(default_factory=dict)  # each mark, with its holder's name
+    is_retry: bool = False
+
+
+@dataclass
+class _Read(_Batch):
+    rows: dict[str, list[LabelRow]] = field(default_factory=dict)  # by holder
 
 
 @dataclass
@@ -87,7 +96,7 @@ class LabelRegistry:
         self._members = members
         self._limits = limits
         self._leases: dict[Mark, float] = {}  # when each ends, on the monotonic clock
-        self._batch = _Batch()
+        self._next_write, self._next_read = _Write(), _Read()
         self._backlogs: dict[Mark, _Backlog] = {}
         self._rows: dict[str, list[LabelRow]] = {}  # by holder; used only while no other process can write
         self._changes = 0
@@ -131,19 +140,24 @@ class LabelRegistry:
             backlog.size += size
         self._enqueue([mark], name, is_retry=False)
 
-    def _enqueue(self, marks: Iterable[Mark], name: str, *, is_retry: bool) -> _Batch:
-        batch = self._batch
+    def _enqueue(self, marks: Iterable[Mark], name: str, *, is_retry: bool) -> _Write:
+        batch = self._next_write
         batch.names |= dict.fromkeys(marks, name)
         batch.is_retry |= is_retry
         batch.wanted.set()
         return batch
 
-    async def run(self) -> NoReturn:
-        """Writes what all callers wait for in one transaction. A failure fails only those who waited."""
+    async def run(self) -> None:
+        """Makes the reads and writes that callers wait for. A failure fails only those who waited for it."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._read_forever)
+            await self._write_forever()
+
+    async def _write_forever(self) -> NoReturn:
         while True:
-            await self._batch.wanted.wait()
+            await self._next_write.wanted.wait()
             async with self._writing:
-                batch, self._batch = self._batch, _Batch()
+                batch, self._next_write = self._next_write, _Write()
                 try:
                     await self._write(batch)
                 except StateError as error:
@@ -154,7 +168,7 @@ class LabelRegistry:
                 self._release_backlogs(batch)
                 batch.ended.set()
 
-    async def _write(self, batch: _Batch) -> None:
+    async def _write(self, batch: _Write) -> None:
         label_secs, began, now = self._limits().label_secs, time.monotonic(), time.time()
         lease = min(max(label_secs / _LEASE_SHARE, _MIN_LEASE_SECS), MAX_LEASE_SECS)
         if batch.is_retry:
@@ -179,7 +193,7 @@ class LabelRegistry:
             self._leases = {mark: end for mark, end in self._leases.items() if end > began}
         self._leases |= dict.fromkeys(marks, began + lease)
 
-    def _release_backlogs(self, batch: _Batch) -> None:
+    def _release_backlogs(self, batch: _Write) -> None:
         """With no await after the write, so that no later notification or result overtakes them."""
         for mark in batch.names.keys() & self._backlogs.keys():
             if self.covers(mark):
@@ -193,14 +207,31 @@ class LabelRegistry:
     async def held_by(self, holder: str) -> Deliveries:
         """Everything that has reached this holder within `label_secs`, through any process."""
         if (rows := self._rows.get(holder)) is None:
-            changes = self._changes
-            rows = await self._database.read(labels.of_holder, holder, -math.inf)
-            if self._is_alone and changes == self._changes:
-                if len(self._rows) >= _MAX_CACHED_HOLDERS:
-                    self._rows.clear()
-                self._rows[holder] = rows
+            batch = self._next_read
+            batch.rows[holder] = []
+            batch.wanted.set()
+            await batch.ended.wait()
+            if batch.error:
+                raise StateError(str(batch.error))
+            rows = batch.rows[holder]
         since = self._since()
         return tuple(row.delivery for row in rows if row.covers_until > since)
+
+    async def _read_forever(self) -> NoReturn:
+        while True:
+            await self._next_read.wanted.wait()
+            batch, self._next_read, changes = self._next_read, _Read(), self._changes
+            try:
+                batch.rows = await self._database.read(labels.by_holder, batch.rows.keys())
+            except StateError as error:
+                log.error("labels cannot be read: %s", error)
+                batch.error = error
+            else:
+                if self._is_alone and changes == self._changes:
+                    if len(self._rows) >= _MAX_CACHED_HOLDERS:
+                        self._rows.clear()
+                    self._rows |= batch.rows
+            batch.ended.set()
 
     async def rows_of(self, holder: str) -> list[LabelRow]:
         return await self._database.read(labels.of_holder, holder, self._since())

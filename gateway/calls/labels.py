@@ -21,6 +21,11 @@ _WITHHELD = (
 )
 
 
+def gives_content(method: str) -> bool:
+    """Clients list prompts and resources whenever they connect, so a list gives no label."""
+    return not method.endswith("/list")
+
+
 class LabelStep:
     """Whatever obtains content notes its source in `Request.origins`. Whatever delivers it calls a `record` method.
 
@@ -51,10 +56,10 @@ class LabelStep:
             code = {"gateway/error": {"code": "unavailable"}}
             raise RpcError(jsonrpc.INTERNAL_ERROR, _WITHHELD, code)
 
-    async def record_ahead(self, principal: Principal, source: str) -> None:
+    async def record_ahead(self, request: Request, source: str) -> None:
         """While the state fails, a call is better refused than run for an answer that must be withheld."""
-        marks = self._unrecorded(principal, {source: NO_LABELS})
-        if marks and not await self._write(principal, marks):
+        marks = gives_content(request.method) and self._unrecorded(request.principal, {source: NO_LABELS})
+        if marks and not await self._write(request.principal, marks):
             raise CallFailure("unavailable", f"{_CANNOT_RECORD}. The call did not run; try again later.")
 
     def notify(self, principal: Principal, source: str, send: Callable[[Json], None], message: Json) -> None:
@@ -69,8 +74,7 @@ class LabelStep:
         """What the rules need to know. Raises CallFailure."""
         try:
             return await self.registry.held_by(holder_of(principal))
-        except StateError as error:
-            log.error("labels cannot be read: %s", error)
+        except StateError:
             text = "The gateway cannot tell just now what this caller has read, and a rule depends on that."
             raise CallFailure("unavailable", f"{text} The call did not run; try again later.") from None
 

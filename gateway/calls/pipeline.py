@@ -80,7 +80,7 @@ class CallPipeline:
     async def send(self, request: Request, call: Call) -> Outcome:
         """The second half of a call, which requests for prompts and resources share."""
         if self.labels.registry.is_failing and not call.approval:
-            await self.labels.record_ahead(request.principal, call.source)
+            await self.labels.record_ahead(request, call.source)
         async with self.executor.using_approval(request, call) as approved:  # None if it needs no approval
             try:
                 outcome = await self._send_once(request, call, approved)

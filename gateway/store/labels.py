@@ -1,11 +1,11 @@
 """The labelled content that each key or person has been given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gateway.policy.labels import Delivery
 from gateway.store import events
-from gateway.store.connection import Connection, insert_rows
+from gateway.store.connection import MAX_PARAMETERS, Connection, batches, insert_rows
 
 
 class LabelRow(NamedTuple):
@@ -42,6 +42,16 @@ def save(db: Connection, rows: Iterable[LabelRow], prune_before: float | None) -
 def of_holder(db: Connection, holder: str, since: float) -> list[LabelRow]:
     query = f"SELECT {_COLUMNS} FROM labels WHERE holder = ? AND covers_until > ?"
     return [LabelRow(*row) for row in db.execute(query, (holder, since))]
+
+
+def by_holder(db: Connection, holders: Collection[str]) -> dict[str, list[LabelRow]]:
+    """With the rows that have ended, and are not pruned yet."""
+    found: dict[str, list[LabelRow]] = {holder: [] for holder in holders}
+    for some in batches(holders, MAX_PARAMETERS):
+        query = f"SELECT {_COLUMNS} FROM labels WHERE holder IN ({', '.join('?' * len(some))})"
+        for row in db.execute(query, some).fetchall():
+            found[row[0]].append(LabelRow(*row))
+    return found
 
 
 def of_newest_holders(db: Connection, since: float, limit: int, name_contains: str) -> list[LabelRow]:

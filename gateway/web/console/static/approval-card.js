@@ -75,6 +75,7 @@ export function approvalCard(first, onActed) {
   const [state, expiry, outcome, entry, footer] = [h("span", { role: "status" }), h("span"), h("div.messages"), h("div.messages"), h("div.decision")];
   const node = h("article.card.approval", { "aria-label": `${first.tool} by ${first.key}`, tabindex: -1 },
     h("div.row.spread", h("h2", link(`#${route}`, visible(first.tool))), state),
+    first.why && notice("warn", first.why),
     first.warning && notice("warn", first.warning),
     facts([[first.person ? "Person" : "Key", visible(first.key)], ["Client", first.client && visible(first.client)], ["Target", first.target],
       ["Approvers", whoIsAsked(first)], ["Asked", [time(first.created_at), expiry]]]),

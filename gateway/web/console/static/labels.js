@@ -8,6 +8,7 @@ const approver = {
   names: { null: "Default", console: "An administrator", user: "The caller's user, in a form", chat: "The caller's user, through the model" },
 };
 const approval = { names: { null: "Not needed", required: "Required for each call" } };
+const labels = { label: "Content labels", placeholder: "untrusted", hint: "One to a line, such as untrusted or private. Rules can hold back a caller who has read such content." };
 const headers = { label: "Extra headers", noun: "header", keyLabel: "Header", hint: "Sent with every request. Values are secrets." };
 
 export const LABELS = {
@@ -48,6 +49,10 @@ export const LABELS = {
   priority: { hint: "0 to 999. When a list must be shortened, smaller is kept first." },
   defer_loading: { label: "Connect only when needed", hint: "Nothing is sent until a key first uses this server." },
   pin_tools: { label: "Pin tool definitions", hint: "A new or changed tool is held back until you accept it." },
+  approve_writes: { label: "Ask before every write", hint: "A tool needs approval unless the server says that it is read-only. Pin the definitions too." },
+  labels,
+  "tools.*.labels": labels,
+  "operations.*.labels": labels,
   rate_limit: { label: "Limit the rate" },
   "rate_limit.scope": { label: "Counted", names: { server: "For all callers together", key: "For each key" } },
   "circuit_breaker.failures": { label: "Failures in a row that open it" },

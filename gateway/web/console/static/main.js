@@ -14,6 +14,7 @@ const MENU = [
   ["keys", "Access keys", "M8 10.5a3 3 0 11-6 0 3 3 0 016 0zM7.3 8.3L13 2.5m-2 2l2 2"],
   ["people", "People", "M8 5.5a2 2 0 11-4 0 2 2 0 014 0zM2 13a4 3.5 0 018 0m.5-9.4a2 2 0 010 3.8m1.5 2.4a4 3.5 0 012 3.2"],
   ["approvals", "Approvals", "M14 8A6 6 0 112 8a6 6 0 0112 0zM5.5 8l2 2 3-3.5"],
+  ["labels", "Labels", "M2.5 2.5h5l6 6-5 5-6-6zM5.5 5.5h0"],
   ["playground", "Playground", "M4.5 3l8 5-8 5z"],
   ["audit", "Audit log", "M3 4h10M3 8h10M3 12h6"],
   ["revisions", "Revisions", "M14 8A6 6 0 112 8a6 6 0 0112 0zM8 5v3l2 1.5"],

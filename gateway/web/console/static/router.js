@@ -9,7 +9,7 @@ import { button, confirmed, empty, notice } from "./widgets.js";
 const PAGES = {
   "": "overview", overview: "overview", start: "start", servers: "servers", apis: "servers", new: "new", groups: "groups", keys: "keys",
   approvals: "approvals", playground: "playground", audit: "audit", revisions: "revisions", export: "export",
-  people: "people", me: "my-access",
+  people: "people", me: "my-access", labels: "label-holders",
 };
 // Who may open each page. Any other is for auditors and admins.
 const ACCESS = { me: "everyone", approvals: "everyone", playground: "everyone", start: "admin", new: "admin" };

@@ -13,7 +13,7 @@ const MAX_DOCUMENT_BYTES = 32 * 1024 * 1024;
 export async function apiForm(page, item) {
   const editor = new Editor(page, { schema: await api.schemaOf("apis"), item, collection: "/apis", listPage: "#/servers", noun: "API", initial: { enabled: true } });
   editor.pageOf = (saved) => api.path`#/apis/${saved.name}`;
-  const policy = editor.collapsible("Policy", "Approver, opt-ins and tags", editor.fields("approver", "approvers", "tags", "allow", "allow_insecure_http"));
+  const policy = editor.collapsible("Policy", "Approver, opt-ins, tags and labels", editor.fields("approver", "approvers", "tags", "labels", "allow", "allow_insecure_http"));
   const operations = operationsControl(editor);
   const upload = documentControl(item, (stored) => {
     editor.control("base_url").input.placeholder = stored.base_url ?? "";

@@ -17,7 +17,7 @@ export async function groupForm(page, item) {
   const general = editor.section("Group", editor.name("Letters, digits, _ and -."), editor.fields("description", "tool_names", "max_name_length", "context_budget_tokens", "result_budget_tokens", "code_mode"));
   const patterns = editor.grid(editor.fields("mcp_tool_acl"));
   const rules = rulesControl(schema, item?.rules);
-  const rulesSection = editor.collapsible("Rules", "Deny or hold calls by their arguments", editor.add("rules", rules));
+  const rulesSection = editor.collapsible("Rules", "Deny or hold calls by their arguments, or by what was read", editor.add("rules", rules));
   rulesSection.open = item?.rules.length > 0;
   const cost = h("div.stack.tight.cost", { role: "status" });
   const problems = h("div.messages");
@@ -36,7 +36,7 @@ export async function groupForm(page, item) {
       const seen = await (editor.readOnly ? api.get(`${editor.route}/preview`) : api.post("/preview", fields));
       if (request !== latestRequest) return;
       clearPreviewErrors();
-      fill(problems);
+      fill(problems, seen.exposure.map(({ level, message }) => notice(level === "warning" ? "warn" : "info", `This group ${message.replaceAll("`", "")}`)));
       fill(cost, describeCost(seen));
       tree.show(seen);
       rules.suggest(seen.rule_arguments);

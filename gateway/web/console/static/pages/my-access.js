@@ -5,12 +5,13 @@ import { labelled } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { count, duration, moment } from "../format.js";
+import { ownLabels } from "../held-labels.js";
 import { newPersonalKey, signInSnippets } from "../snippets.js";
 import { badge, button, card, code, confirmed, dialog, failure, filtered, heading, list, notice, pagedTable, secretDialog, toast } from "../widgets.js";
 
 // The page's sections, in order. Each is given `{ page, me, refresh, follow }`, and gives a node or nothing.
 // `follow(draw)` is a node that is drawn again whenever `me` changes.
-const SECTIONS = [connect, ownAccounts, tools, clients, personalKeys, recentCalls];
+const SECTIONS = [ownLabels, connect, ownAccounts, tools, clients, personalKeys, recentCalls];
 const KEY_DAYS = [1, 7, 30, 90, 365];
 const CALLS_SHOWN = 10;
 

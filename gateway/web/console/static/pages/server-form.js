@@ -46,7 +46,7 @@ export async function serverForm(page, item) {
   return finishWithTest(editor, "/test-connection", [
     connection,
     spec,
-    editor.collapsible("Tools", "Tags, overrides, approvals and pinning", editor.fields("tags", "defer_loading", "pin_tools", "tools")),
+    editor.collapsible("Tools", "Tags, labels, overrides, approvals and pinning", editor.fields("tags", "labels", "defer_loading", "approve_writes", "pin_tools", "tools")),
     editor.collapsible("Headers and trust", "Further credentials, certificates and proxy", editor.fields("extra_headers", "oauth", "forward_headers", "ca_file", "client_cert", "client_key", "proxy", "allow_url_elicitation")),
     limitSections(editor),
   ]);

@@ -15,6 +15,7 @@ from gateway.protocol.jsonrpc import Json
 from gateway.reload.merge import SECTIONS, MergedConfig
 
 ACTIONS = ("create", "change", "delete")
+_FEW_LINES = 100
 _MOST_LINES = 1000
 
 _Listed = Mapping[str, Collection[str]]
@@ -39,10 +40,10 @@ async def review(objects: ObjectAdmin, request: Json) -> Json:
 def _compare(old: MergedConfig, new: MergedConfig, place: ObjectKey, listed: _Listed) -> Json:
     listed_after = {**listed, **{name: [tool.name for tool in api.tools] for name, api in new.rest.items()}}
     either = {name: {*listed.get(name, ()), *tools} for name, tools in listed_after.items()}
-    changes = dict.fromkeys(
-        [*AccessDiff(old.config, new.config, either).changes(), *_new_operations(old, new, place[1])]
-    )
-    gains = [change.text for change in changes if change.widens]
+    gains = _gains(old, new, place[1], {})
+    # Patterns say it all, but names are easier to judge while there are few.
+    if 0 < len(gains) <= _FEW_LINES and len(named := _gains(old, new, place[1], either)) <= _FEW_LINES:
+        gains = named
     known = KnownTools(new.config, listed_after)
     earlier = {
         (found.pattern, found.skips_approval)
@@ -58,6 +59,11 @@ def _compare(old: MergedConfig, new: MergedConfig, place: ObjectKey, listed: _Li
             if found.skips_approval and (found.pattern, True) not in earlier
         ],
     }
+
+
+def _gains(old: MergedConfig, new: MergedConfig, name: str, live: _Listed) -> list[str]:
+    changes = [*AccessDiff(old.config, new.config, live).changes(), *_new_operations(old, new, name)]
+    return list(dict.fromkeys(change.text for change in changes if change.widens))
 
 
 def _new_operations(old: MergedConfig, new: MergedConfig, name: str) -> Iterator[Change]:

@@ -51,6 +51,18 @@ async def test_a_review_names_each_gain_and_saves_nothing(start_gateway, upstrea
     assert await gateway.items("revisions") == revisions
 
 
+async def test_a_long_list_of_gains_is_given_as_patterns(start_gateway, upstream):
+    for number in range(100):
+        upstream.add_tool(f"tool_{number}")
+    gateway = await start_gateway(config_for({"mock": upstream}))
+    await (await gateway.connect()).call("mock.echo")
+    for pattern, gains in {"mock.e*": ["mock.echo", "mock.e*"], "mock.*o*": ["mock.*o*"]}.items():
+        seen = await review(
+            gateway, "create", "key_groups", "g", {"mcp_tool_acl": {"allowed_tools": [pattern]}}
+        )
+        assert seen["gains"] == [f"group g gains {name}" for name in gains]
+
+
 async def test_a_new_document_gains_what_a_pattern_enables_in_it(start_gateway):
     async def upload(paths):
         content = json.dumps(OPENAPI | {"paths": OPENAPI["paths"] | paths})
@@ -107,7 +119,7 @@ async def test_check_fails_only_for_an_exact_name_that_requires_approval(cli, up
     assert done.returncode == 0
     assert "warning: key_groups.everyone.mcp_tool_acl.denied_tools: 'mock.wipe' matches no" in done.stderr
     assert "warning: key_groups.everyone.rules[0].tools: 'mock.send_*' matches no" in done.stderr
-    done = await check({"echos": required}, "mock.echo")
-    assert done.returncode == 1 and "error: servers.mock.tools: 'echos'" in done.stderr
-    done = await check({"echo": required}, "mock.echos")
+    done = await check({"echos": required}, "mock.echos")
     assert done.returncode == 1 and "Did you mean 'mock.echo'?" in done.stderr
+    assert "error: servers.mock.tools: 'echos'" in done.stderr
+    assert "error: key_groups.everyone.rules[0].tools: 'mock.echos'" in done.stderr

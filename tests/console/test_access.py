@@ -361,3 +361,14 @@ def test_errors_name_controls_and_not_yaml(page, site, mock):
             "Sets no limit. Add “Requests per second” or “Tokens per minute”.",
         ]
     )
+
+
+def test_a_phone_shows_the_whole_reason_why_a_server_is_down(page, harness, site):
+    server = Stored(site, "mcp-servers", endpoint="http://127.0.0.1:1/mcp")
+    harness.wait_until(lambda: server["status"]["reason"])
+    page.set_viewport_size(PHONE)
+    visit(page, site, "servers")
+    reason = page.get_by_role("row", name=server.name).get_by_text(server["status"]["reason"][:15])
+    expect(reason).to_be_visible()
+    fits = "node => node.scrollWidth <= node.clientWidth && node.getBoundingClientRect().right <= innerWidth"
+    assert reason.evaluate(fits)

@@ -8,7 +8,9 @@ import { displayOf, LABELS } from "./labels.js";
 // Advice that only helps with YAML, and what to say in a form.
 const REWRITES = [
   [/\. (add `\w+:` with its value|give it one, or remove the line|write each header as .*|list its `operations` there)$/, ""],
-  [/its own list item/, "its own line"],
+  [/its own list item(, like \[.*\])?/, "its own line"],
+  [/`env`, `none`/, "env, none"],
+  [/` to the operations/, "` on the operations"],
   [/^\w+ should have at least 1 item.*|^has no value/, "is required"],
   [/ beside it/, ""],
   [/add (\w+) to the API's `allow`/g, (_, optIn) => `tick “${words(optIn)}” under \`allow\``],
@@ -30,7 +32,7 @@ function inFormWords(message, parts) {
   return rewritten.replace(REFERENCE, (whole, quotedName, quotedValue, bareName, bareValue) => {
     const [name, value] = [quotedName ?? bareName, quotedValue ?? bareValue];
     const display = name && displayNamed(name, parts);
-    if (display) return `“${display.label}”${value ? ` to “${display.names?.[value] ?? value}”` : ""}`;
+    if (display) return `“${display.label}”${value ? ` to “${display.names?.[value] ?? { true: "on", false: "off" }[value] ?? value}”` : ""}`;
     const choice = bareName && Object.values(LABELS).find(({ names }) => names?.[bareName]);
     return choice ? `“${choice.names[bareName]}”` : whole;
   }).replace(/\. [a-z]+(?= )/g, (start) => `. ${words(start.slice(2))}`);

@@ -32,6 +32,9 @@ def test_yaml_examples_load_as_configs(example, tmp_path):
     (tmp_path / "gateway.yaml").write_text(example, encoding="utf-8")
     for document in re.findall(r"document: (\w+\.yaml)", example):
         (tmp_path / document).touch()
+    for secret in re.findall(r"\$\{file:(.*?)\}", example):
+        (tmp_path / secret).parent.mkdir(exist_ok=True)
+        (tmp_path / secret).write_text("secret-0123456789abcdef")
     load_config(tmp_path / "gateway.yaml", environ)
 
 

@@ -100,7 +100,9 @@ async def test_calls_and_changes_are_streamed_and_sent_as_logs(
         shown = {name: value for name, value in record.items() if name not in ("id", "arguments", "result")}
         assert event == shown | {"event": "call", "event_id": event["event_id"], "by": "alice"}
 
-    for action in ("pause", "pause", "resume"):
+    [holder] = await gateway.items("labels")
+    await as_admin(gateway, "POST", f"/labels/{holder['id']}/clear", {})
+    for action in ("restart", "pause", "pause", "resume"):
         await as_admin(gateway, "POST", f"/mcp-servers/mock/{action}")
     await as_admin(gateway, "POST", "/key-groups", {"name": "new"})
     await as_admin(gateway, "POST", "/access-keys", {"name": "web", "group": "new"})
@@ -123,6 +125,8 @@ async def test_calls_and_changes_are_streamed_and_sent_as_logs(
 
     assert stream.doers("call") == [
         ("config_changed", "file"),
+        ("labels_cleared", "console"),
+        ("upstream_restarted", "console"),
         ("upstream_paused", "console"),
         ("upstream_resumed", "console"),
         ("config_changed", "console"),

@@ -152,6 +152,35 @@ async def test_an_approval_and_the_calls_of_code_are_children(start_gateway, ups
     assert upstream.messages[-1].meta["traceparent"] == f"00-{trace_id}-{sent.id}-01"
 
 
+async def test_an_outside_check_is_a_child_and_gets_the_context(
+    start_gateway, upstream, collector, start_http_server
+):
+    dlp = await start_http_server(lambda http: http.respond(200, {"action": "allow", "reason": PRIVATE}))
+    checks = {
+        "dlp": {"url": dlp.origin, "secret": "check-secret-0123456789", "stages": ["arguments", "result"]}
+    }
+    gateway = await start_gateway(
+        traced(collector, {"mock": upstream}, checks=checks, group={"checks": ["dlp"]})
+    )
+    trace_id, meta = new_trace()
+    await (await gateway.connect()).text("mock.echo", meta=meta)
+    server, before, sent, after = await collector.trace(trace_id, 4)
+    assert {span.parent for span in (before, sent, after)} == {server.id}
+    for span, stage, http in zip((before, after), ("arguments", "result"), dlp.requests, strict=True):
+        assert span.attributes == {"gateway.check.stage": stage, "gateway.check.action": "allow"}
+        assert (span.name, http.headers["traceparent"]) == ("check dlp", f"00-{trace_id}-{span.id}-01")
+
+
+async def test_a_bad_variable_is_logged_and_stops_no_call(
+    start_gateway, upstream, collector, monkeypatch, caplog
+):
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")  # the SDK reads this one itself
+    gateway = await start_gateway(traced(collector, {"mock": upstream}), {"OTEL_TRACES_SAMPLER": "xray"})
+    assert await (await gateway.connect()).text("mock.echo", {"text": "hi"}) == "hi"
+    assert "traces are not sent: OTEL_TRACES_SAMPLER must be" in caplog.text
+    assert "the OpenTelemetry SDK did not start: OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in caplog.text
+
+
 async def test_a_trace_follows_a_call_to_another_process(start_nodes, upstream, collector):
     nodes = await start_nodes(traced(collector, {"mock": upstream.entry(connection_type="stateful")}))
     client = await nodes.connect()
@@ -188,12 +217,7 @@ async def test_variables_a_reload_and_a_proxy_decide_where_spans_go(
     proxy = await Collector(nursery).start()  # it answers in the receiver's place
     telemetry = {"otlp_endpoint": f"{collector.origin}/base", "headers": {"X-Team": "c"}}
     await gateway.reload(config | {"telemetry": telemetry, "proxy": proxy.origin})
-
-    async def is_switched():
-        await client.text("mock.echo")
-        return proxy.logs
-
-    await eventually(is_switched)
+    await eventually(lambda: gateway.running.services.audit.stream.queues)
     await client.text("mock.echo")
     await gateway.stop()
     assert "tools/call mock.echo" in [span.name for span in proxy.spans]

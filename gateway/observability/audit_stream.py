@@ -94,8 +94,10 @@ class AuditStream:
             events.set_wanted(db, True)  # a node that streams nothing may have said otherwise
             return events.take(db, _OUTBOX_BATCH)
 
+        if not self.queues:
+            return
         with suppress(StateError):
-            while self.queues and await self._database.run_within(within_secs, needs_write, writes=False):
+            while await self._database.run_within(within_secs, needs_write, writes=False):
                 taken = await self._database.write(take)
                 for at, name, fields in taken:
                     self._put(name, at, fields, important=True)

@@ -14,7 +14,6 @@ from gateway.observability.metrics import ExportCounts
 log = logging.getLogger("gateway")
 
 T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
 
 CLOSE_SECS = 2  # for the last flush, at shutdown or when a reload replaces the destination
 _FLUSH_SECS = 0.25
@@ -31,10 +30,10 @@ class Delivery(NamedTuple):
     retry_after_secs: float = 0
 
 
-class Destination(Protocol[T_contra]):
+class Destination(Protocol[T]):
     """A file or a receiver."""
 
-    async def send(self, batch: list[T_contra]) -> Delivery: ...
+    async def send(self, batch: list[T]) -> Delivery: ...
 
     async def close(self) -> None: ...
 

@@ -90,12 +90,16 @@ def _private_key(text: bytes, start: int, end: int) -> Span | None:
 # Numbers.
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
-_ISSUERS_OF_16 = rb"(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6011|64[4-9]\d|6[25]\d\d|35[2-8]\d)"
+_ISSUERS_OF_16 = (
+    rb"(?:4\d{3}|5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720|6011|64[4-9]\d|6[25]\d\d|35[2-8]\d)"
+)
 _CARDS = (
     _ISSUERS_OF_16 + rb"(?:\d{12}|(?: \d{4}){3}|(?:-\d{4}){3})",
     rb"3[47]\d\d(?:\d{11}| \d{6} \d{5}|-\d{6}-\d{5})",  # American Express
     rb"3(?:0[0-5]|[68]\d)\d(?:\d{10}| \d{6} \d{4}|-\d{6}-\d{4})",  # Diners Club
 )
+_LAST_GROUPS = re.compile(rb"(?: \d{4}){1,3}+(?! ?\d{4}|\w)")
+_SPACED_CARD = re.compile(_ISSUERS_OF_16 + rb"(?: \d{4}){3}")
 _IBAN_COUNTRIES = {
     15: "NO",
     16: "BE",
@@ -136,7 +140,12 @@ def _stands_alone(text: bytes, start: int, end: int) -> bool:
 def _card(text: bytes, start: int, end: int) -> Span | None:
     digits = text[start:end].translate(None, b" -")
     luhn = sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - len(digits) * ord("0")
-    return (start, end) if luhn % 10 == 0 and _stands_alone(text, start, end) else None
+    if luhn % 10 == 0:
+        return (start, end) if _stands_alone(text, start, end) else None
+    # The candidate may have begun with another number, that stands before a card's four groups.
+    more = _LAST_GROUPS.match(text, end)
+    later = more and _SPACED_CARD.fullmatch(text, more.end() - 19, more.end())
+    return _card(text, *later.span()) if later else None
 
 
 def _iban(text: bytes, start: int, end: int) -> Span | None:

@@ -21,7 +21,7 @@ _PROTOCOL_MEMBERS = frozenset(
 _DATA_MEMBERS = frozenset({"structuredContent", "toolResult", "_meta", "data", "input"})
 _BASE64_START = re.compile(r"[A-Za-z0-9+/=\r\n]{1,100}")
 _NOT_TEXT = ("image/", "audio/", "video/", "font/", "application/pdf")
-_BASE64_MEMBER = re.compile(rb'"(?:blob":"|type":"(?:image|audio)")')
+_FEW_OBJECTS = 1000
 
 
 class Redacted(NamedTuple):
@@ -129,15 +129,23 @@ class _Redaction:
         return RawJson(b"[%b]" % b",".join(runs), tuple(slices))
 
     def _items(self, encoded: bytes, is_data: bool) -> bytes:
-        """Encoded values, with commas between them. Parsing costs far more than scanning, so it is the last resort."""
-        if not (self._has_media and _BASE64_MEMBER.search(encoded)):
+        """Encoded values, with commas between them. Many small ones are far quicker to scan than to parse."""
+        is_few_texts = encoded.startswith(b'"') or (not is_data and encoded.count(b'{"') < _FEW_OBJECTS)
+        if not (is_few_texts or self._scanner.has_anchors or self._holds(encoded, b'"blob":"')):
             text = _as_text(encoded)
             if not (found := self._scanner.find(text)):
                 return encoded
-            if (is_data or encoded.startswith(b'"')) and _only_in_string_values(text, found):
+            has_media = self._holds(encoded, b'"type":"image"') or self._holds(encoded, b'"type":"audio"')
+            if is_data and not has_media and (numbers := _whole_numbers(text, found)) is not None:
                 self.detectors.update(match.detector for match in found)
-                return _as_json(replaced(text, found))
-        return jsonrpc.encode(self.of(jsonrpc.decode_own(b"[%b]" % encoded), is_data=is_data))[1:-1]
+                return _as_json(replaced(text, found, numbers))
+        items = jsonrpc.decode_own(b"[%b]" % encoded)
+        changed = self.of(items, is_data=is_data)
+        return encoded if changed is items else jsonrpc.encode(changed)[1:-1]
+
+    def _holds(self, encoded: bytes, media_member: bytes) -> bool:
+        """A search for something that ends with a quote is slow in JSON, so its word is looked for first."""
+        return self._has_media and media_member.strip(b'":')[-4:] in encoded and media_member in encoded
 
 
 def _is_base64(members: Json, key: str) -> bool:
@@ -165,14 +173,24 @@ def _as_json(text: bytes) -> bytes:
     return inside.encode("latin-1").replace(BOUNDARY, b'"')
 
 
-def _only_in_string_values(text: bytes, found: list[Found]) -> bool:
-    """A key that is redacted may come to equal another, and a number needs quotes."""
-    after = 0  # the end of the last string that had a match
+def _whole_numbers(text: bytes, found: list[Found]) -> set[int] | None:
+    """Where the matches begin that are numbers, whose markers need quotes. None if the JSON must be parsed.
+
+    That is so for any other match outside a string, and for one in a key, which may come to equal another.
+    """
+    numbers, after = set(), 0  # `after` is outside any string, and past those that had a match
     for start, end, _ in found:
-        if start >= after:
-            if text.count(BOUNDARY, after, start) % 2 == 0:
-                return False
+        if start < after:
+            continue
+        if text.count(BOUNDARY, after, start) % 2:
             after = text.index(BOUNDARY, end) + 1
             if text.startswith(b":", after):
-                return False
-    return True
+                return None
+        elif (
+            text[start:end].isdigit() and text[start - 1 : start] in b":,[" and text[end : end + 1] in b",]}"
+        ):
+            numbers.add(start)
+            after = end
+        else:
+            return None
+    return numbers

@@ -1,13 +1,13 @@
 """Finds what a set of detectors matches in UTF-8 text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import re2
 
-from gateway.redaction.detectors import FORMS
+from gateway.redaction.detectors import BOUNDARY, FORMS
 from gateway.redaction.escapes import Unescaped
 
 # Each detector's name, with its pattern unless it is built in.
@@ -16,7 +16,7 @@ Detectors = tuple[tuple[str, str | None], ...]
 _ESCAPE_LEVELS = 3  # of JSON in a string of JSON
 _CHEAP_BYTES = 64 * 1024
 _CHEAP_ESCAPES = 4000
-_CHEAP_MATCHES = 500
+_CHEAP_SEARCHES = 500
 # An operator's pattern may read to the end of the text for each match.
 _CHEAP_BYTES_READ = 4 * 1024 * 1024
 
@@ -44,6 +44,11 @@ def pattern_problem(pattern: str) -> str | None:
     return r"has \C, which can match a part of a character" if r"\C" in pattern.replace("\\\\", "") else None
 
 
+def _has_anchor(pattern: str) -> bool:
+    """It errs towards True."""
+    return not {"^", "$", r"\A", r"\z"}.isdisjoint(re.findall(r"\\.|\[\^|.", pattern))
+
+
 def _compile(pattern: bytes, *, any_bytes: bool = False) -> Any:
     options = re2.Options()
     options.never_capture, options.log_errors = True, False
@@ -64,6 +69,8 @@ class Scanner:
         self._detectors = detectors
         self._forms = [form for form in FORMS if (form.detector, None) in detectors]
         self._own = [(name, _compile(pattern.encode())) for name, pattern in detectors if pattern]
+        # If so, each text is searched by itself, which is slower.
+        self.has_anchors = any(_has_anchor(pattern) for _, pattern in detectors if pattern)
         # RE2 finds a candidate in one quick pass, but is slow to say which form it has.
         any_form = b"|".join(form.pattern for form in self._forms)
         self._any_form = _compile(any_form, any_bytes=True) if self._forms else None
@@ -81,7 +88,7 @@ class Scanner:
         if cheaply and (len(text) > _CHEAP_BYTES or text.count(b"\\") > _CHEAP_ESCAPES):
             raise TooCostly
         found: list[Found] = []
-        most = min(_CHEAP_MATCHES, _CHEAP_BYTES_READ // (len(text) + 1))
+        most = min(_CHEAP_SEARCHES, _CHEAP_BYTES_READ // (len(text) + 1))
         for count, match in enumerate(self._candidates(text, _ESCAPE_LEVELS)):
             if cheaply and count >= most:
                 raise TooCostly
@@ -91,10 +98,14 @@ class Scanner:
 
     def _candidates(self, text: bytes, levels: int) -> Iterator[Found | None]:
         """None stands for a false alarm. An operator's pattern may be about backslashes, so it sees each level."""
-        for name, pattern in self._own:
-            for match in pattern.finditer(text):
-                start, end = match.span()
-                yield Found(start, end, name) if end > start else None
+        offset = 0
+        for part in text.split(BOUNDARY) if self.has_anchors else (text,):
+            for name, pattern in self._own:
+                for match in pattern.finditer(part):
+                    start, end = match.span()
+                    yield Found(offset + start, offset + end, name) if end > start else None
+                yield None  # a search is work too
+            offset += len(part) + 1
         if levels and b"\\" in text and len((inner := Unescaped(text)).text) < len(text):
             place = inner.original_offset
             for found in self._candidates(inner.text, levels - 1):
@@ -119,11 +130,13 @@ def _joined(found: list[Found]) -> list[Found]:
     return joined
 
 
-def replaced(text: bytes, found: list[Found]) -> bytes:
+def replaced(text: bytes, found: list[Found], set_apart: Container[int] = ()) -> bytes:
+    """The markers of matches that begin at `set_apart` get a BOUNDARY on each side."""
     markers = {name: f"[redacted:{name}]".encode() for name in {match.detector for match in found}}
     parts, done = [], 0
     for start, end, detector in found:
-        parts += text[done:start], markers[detector]
+        marker = markers[detector]
+        parts += text[done:start], BOUNDARY + marker + BOUNDARY if start in set_apart else marker
         done = end
     parts.append(text[done:])
     return b"".join(parts)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from gateway.analysis import guardrails
 from gateway.calls import builtin_tools
 from gateway.calls.approvals.messages import why
 from gateway.calls.decision import CallDecision, decide_if_cheap, decide_off_loop, decision_from
@@ -95,6 +96,12 @@ async def explain_fully(facts: Facts, caller: Caller, name: str, arguments: Json
         return decision
 
     answer = _explain(facts, caller, name, arguments, note_if_costly)
+    if arguments and (costly or answer.verdict != "deny"):
+        groups = {g: facts.catalog.policy(g).settings for g in split_groups(group_of(facts.config, caller))}
+        if refusal := await guardrails.refusal_of(facts.config, groups, arguments):
+            group, detector = refusal
+            text = f"{caller.name} may not call {name}: its group {group} refuses arguments that match {detector}."
+            return Explanation("deny", text, f"key_groups.{group}.refuse", detector, group=group)
     if not costly:
         return answer
     try:
@@ -314,6 +321,10 @@ class _Explainer:
         sentences = [answer.sentence, self._what_was_read(decision.after), self._provisos(undecided)]
         if labels and answer.verdict != "deny":
             sentences.append(f"What it returns is labelled {' and '.join(labels)}.")
+        if answer.verdict != "deny":
+            sentences += guardrails.describe(
+                self._facts.config, self._group.settings, has_arguments=arguments is not None
+            )
         return replace(
             answer,
             sentence=" ".join(filter(None, sentences)),

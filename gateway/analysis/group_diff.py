@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from gateway.analysis.glob_partition import TooComplex, describe_class, partition, tool_globs
+from gateway.analysis.guardrails import guardrail_changes
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.rest_operation import Operation
 from gateway.catalog.server_tools import ServerTools
@@ -299,6 +300,8 @@ def group_changes(
         after = replace(_ServerAccess.of(new_config, new_policy, server), others=beside)
         if _policy_inputs(before) != _policy_inputs(after):
             yield from _server_changes(before, after, live.get(server, ()))
+    if old_policy.acl.grants_anything and new_policy.acl.grants_anything:
+        yield from (Change(*change) for change in guardrail_changes(old, new))
 
 
 def _policy_inputs(access: _ServerAccess) -> object:

@@ -1,6 +1,6 @@
 """Runs detectors where their cost allows: on the event loop, or in a helper process. Importing this loads RE2."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from gateway.errors import RpcError
@@ -8,7 +8,7 @@ from gateway.offload import pool
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.redaction.json_values import Redacted, redact
-from gateway.redaction.scanner import Detectors, TooCostly, scanner_for
+from gateway.redaction.scanner import TooCostly, scanner_for
 
 _WITHHELD = "[withheld: too large to redact]"
 
@@ -16,8 +16,9 @@ _WITHHELD = "[withheld: too large to redact]"
 class Detection:
     """A group's `redact` or its `refuse`. What is awaited raises JobFailed if the value could not be scanned."""
 
-    def __init__(self, detectors: Detectors) -> None:
-        self._scanner = scanner_for(detectors)
+    def __init__(self, names: Iterable[str], patterns: Mapping[str, str]) -> None:
+        """A name with no pattern is a built-in detector's."""
+        self._scanner = scanner_for(tuple((name, patterns.get(name)) for name in sorted(set(names))))
 
     async def in_data(self, owner: Hashable, value: Any) -> Redacted | None:
         return await self._run(owner, value, is_message=False)

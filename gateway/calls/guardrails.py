@@ -106,7 +106,7 @@ class Guardrails:
             return None
         from gateway.calls.detection import Detection
 
-        return Detection(tuple((name, self._patterns.get(name)) for name in sorted(set(names))))
+        return Detection(names, self._patterns)
 
     # Arguments.
 

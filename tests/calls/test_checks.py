@@ -72,7 +72,7 @@ async def test_what_a_check_is_sent_and_when(start, upstream):
     common = {"caller": "alice", "groups": ["everyone"], "tool": "mock.echo", "arguments": GIVEN}
     assert before == common | {"stage": "arguments", "request_id": after["request_id"]}
     assert after == before | {"stage": "result", "result": wire.text_result("as given")}
-    assert not any("outputSchema" in tool for tool in await gateway.client().tools())
+    assert not any("outputSchema" in tool for tool in (await gateway.client().tools()).values())
 
 
 async def test_no_usable_answer_is_a_denial(start, upstream, caplog):

@@ -67,9 +67,9 @@ async def test_results_and_errors_are_redacted_before_they_are_audited(start_gat
 
     other = await gateway.connect("legacy", OTHER_KEY)
     assert (await other.call("mock.read"))["structuredContent"] == {"card": int(CARD)}
-    assert any("outputSchema" in tool for tool in await other.tools())
+    assert any("outputSchema" in tool for tool in (await other.tools()).values())
     for path in ("/mcp", "/mcp/servers/mock"):
-        assert not any("outputSchema" in tool for tool in await gateway.client(path=path).tools())
+        assert not any("outputSchema" in tool for tool in (await gateway.client(path=path).tools()).values())
 
 
 @pytest.mark.parametrize("kind", ["legacy", "modern"])

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.packaging
 def inspector_for(spawn_gateway, tmp_path):
     """Serves one program as `child`, and returns a function that runs the Inspector on an endpoint."""
 
-    async def start(name, *arguments):
-        child = {"transport": "stdio", "command": str(NODE), "args": [program(name), *arguments]}
+    async def start(name, *arguments, **fields):
+        child = {"transport": "stdio", "command": str(NODE), "args": [program(name), *arguments], **fields}
         gateway = await spawn_gateway(config_for({"child": child}))
 
         async def inspect(path, method, *options):
@@ -53,6 +53,14 @@ async def test_server_everything(inspector_for, path, prefix):
     link = next(part["uri"] for part in linked["content"] if part["type"] == "resource_link")
     assert (await inspect(path, "resources/read", "--uri", link))["contents"][0]["uri"] == link
     assert await gateway.stop() == 0
+
+
+async def test_get_env_shows_no_credential(inspector_for):
+    env = {"SHOP_TOKEN": "made/up+0123456789", "SHOP_DB": "postgres://ann:made-up@db/shop", "SHOP": "north"}
+    _, inspect = await inspector_for("mcp-server-everything", "stdio", env=env)
+    called = await inspect("/mcp", "tools/call", "--tool-name", "child.get-env")
+    masked = {"SHOP_TOKEN": "[redacted]", "SHOP_DB": "postgres://ann:[redacted]@db/shop"}
+    assert json.loads(called["content"][0]["text"]).items() >= (env | masked).items()
 
 
 async def test_server_filesystem(inspector_for, tmp_path):

@@ -206,7 +206,7 @@ class Services:
         )
 
         # Administration.
-        sync = StateSync(database, manager, authenticator, fleet, sessions, approvals, bus)
+        sync = StateSync(database, manager, authenticator, fleet, sessions, approvals, bus, restarts)
         objects, keys = (
             ObjectAdmin(database, manager, fleet, pins, sync),
             KeyAdmin(database, manager, authenticator, sync),

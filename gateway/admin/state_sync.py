@@ -15,6 +15,7 @@ from gateway.calls.client_sessions import ClientSessions
 from gateway.cluster.bus import MessageBus, Rpc
 from gateway.errors import StateError
 from gateway.fleet.fleet import Fleet
+from gateway.fleet.restarts import Restarts
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.store import console, keys, meta, revisions
@@ -52,6 +53,7 @@ class StateSync:
     sessions: ClientSessions
     approvals: ApprovalRepository
     bus: MessageBus
+    restarts: Restarts
 
     async def commit_and_apply(self, operation: Callable[[Connection], object]) -> None:
         """Change keys or pauses. On return the change is in force in every process."""
@@ -86,6 +88,7 @@ class StateSync:
         self.config_manager.latest_seen = state.revision
         self.authenticator.keys.load(state.keys)
         self.fleet.set_paused(state.paused)
+        self.restarts.look_now()
         if state.admin_digest and self.config_manager.config.admin_token is None:
             self.authenticator.admin_digest = state.admin_digest
 

@@ -81,7 +81,7 @@ class UpstreamAdmin:
         request = await self.database.write(
             timeline.request_restart, name, actor, _checked(reason), time.time()
         )
-        self.restarts.look_now()
+        self.restarts.look_now()  # the others notice at their next poll
         await wait_for_restart(self.database, name, request, processes, _RESTART_WAIT_SECS)
 
 

@@ -175,6 +175,8 @@ class Fleet:
             old.reconfigure(settings, rest)
         else:
             self._start(name, settings, rest, account)
+            if old and self._timeline:
+                self._timeline.record(name, "restart", "reconnected", "its connection settings changed")
         self._update_server_tools(self.upstreams[name])
 
     def _start(

@@ -10,12 +10,12 @@ from gateway.errors import StateError
 from gateway.fleet.fleet import Fleet, describe
 from gateway.fleet.pins import Pins
 from gateway.fleet.timeline import Timeline
-from gateway.store import meta, timeline
+from gateway.store import timeline
 from gateway.store.db import Connection, Database
 from gateway.store.leases import Lease
 from gateway.upstream.upstream import Upstream
 
-_POLL_SECS = 0.5
+_RETRY_SECS = 0.5
 _OUTCOME_POLL_SECS = 0.05
 
 
@@ -31,21 +31,23 @@ class Restarts:
         self._wake = trio.Event()
 
     def look_now(self) -> None:
+        """The state has changed."""
         self._wake.set()
 
     async def run(self) -> NoReturn:
-        counter = -1
         async with trio.open_nursery() as nursery:
             while True:
-                with trio.move_on_after(_POLL_SECS):
-                    await self._wake.wait()
+                await self._wake.wait()
                 self._wake = trio.Event()
-                with suppress(StateError):
-                    if (latest := await self._database.read(meta.change_counter)) != counter:
-                        requests, counter = await self._database.read(timeline.restart_requests), latest
-                        for name, _ in requests.items() - self._seen.items():
-                            nursery.start_soon(self._restart, name)
-                        self._seen = requests
+                try:
+                    requests = await self._database.read(timeline.restart_requests)
+                except StateError:
+                    await trio.sleep(_RETRY_SECS)
+                    self.look_now()
+                    continue
+                for name, _ in requests.items() - self._seen.items():
+                    nursery.start_soon(self._restart, name)
+                self._seen = requests
 
     async def _restart(self, name: str) -> None:
         upstream = self._fleet.restart(name)

@@ -90,6 +90,6 @@ def restart_requests(db: Connection) -> dict[str, tuple[int, float]]:
 
 def restart_outcomes(db: Connection, server: str, request: int) -> list[Event]:
     """What the processes have reported since that request."""
-    condition = "server = ? AND id > ? AND kind = 'restart' AND process IS NOT NULL"
+    condition = "server = ? AND id > ? AND kind = 'restart' AND state IN ('restarted', 'failed')"
     query = f"SELECT {_COLUMNS} FROM breaker_history WHERE {condition} ORDER BY id"
     return [Event(*row) for row in db.execute(query, (server, request))]

@@ -42,6 +42,8 @@ async def test_every_node_follows_a_swapped_link(start_nodes, upstream, tmp_path
         refused = await node.http.post("/mcp", json={}, headers={"authorization": f"Bearer {KEY}"})
         assert refused.status_code == 401
 
+    events = await nodes.first.items("mcp-servers/mock/timeline")
+    assert "reconnected" in [event["state"] for event in events]
     number, stored = await nodes.first.services.database.read(revisions.latest, manager.sealer)
     shown = [await nodes.admin_get(f"/console/api/{path}") for path in ("mcp-servers", "revisions/1")]
     assert number == 1 and all("Bearer ${file:token}" in reply.text for reply in shown)

@@ -163,7 +163,7 @@ const EVENT_NAMES = {
   health: { unchecked: "Not checked", reset: "Health reset" },
   restart: { requested: "Restart requested", failed: "Restart failed" },
 };
-const EVENT_TONES = { resumed: "good", restarted: "good", requested: "info", reset: "plain", unchecked: "plain" };
+const EVENT_TONES = { resumed: "good", restarted: "good", requested: "info", reconnected: "info", reset: "plain", unchecked: "plain" };
 const SAME_EVENT_MS = 10_000;
 
 /** What several gateway processes report alike, one after another, is one entry. */

@@ -7,6 +7,7 @@ import trio
 
 from gateway.store import audit
 from tests.admin.test_admin_objects import api
+from tests.calls.test_named_approvers import LEADS, ask, console, decide
 from tests.support import wire
 from tests.support.approvals import (
     GUARDED,
@@ -116,6 +117,23 @@ async def test_an_unknown_outcome_is_checked_once_and_can_then_be_pruned(shop, t
     assert list(await admin.states()) == [second["id"]]
 
 
+async def test_only_those_who_may_decide_withdraw_check_or_read_the_error(start_company, upstream):
+    upstream.add_tool("merge", by_argument)
+    company = await start_company(
+        {"mock": upstream.entry(tools={"merge": LEADS})}, approvals={"wait_secs": 0}
+    )
+    client = (await company.signed_in("ann")).mcp()
+    caller, auditor, lead = [await console(company, account) for account in ("ann", "sam", "lee")]
+    id = await ask(client, text="lost")
+    await decide(lead, id)
+    assert [await decide(other, id, "withdraw") for other in (caller, auditor)] == [403, 403]
+    await client.call("mock.merge", {"text": "lost"})
+    assert [await decide(who, id, "check") for who in (caller, auditor, lead)] == [403, 403, 200]
+    seen = [(await who.api("GET", f"/approvals/{id}")).json() for who in (caller, auditor, lead)]
+    assert ["HTTP 502" in item["reason"] for item in seen] == [False, False, True]
+    assert seen[0]["checked_by"] == "lee@example.com"
+
+
 @pytest.mark.parametrize("approver", ["console", "user"])
 async def test_latency_leaves_out_the_wait_for_a_person(
     nursery, start_gateway, upstream, monkeypatch, approver
@@ -131,3 +149,19 @@ async def test_latency_leaves_out_the_wait_for_a_person(
     [record] = await gateway.audited(1)
     assert record["outcome"] == "ok" and 0 < record["duration_ms"] < 20_000
     assert await gateway.metric("gateway_call_duration_seconds_sum", server="shop") < 20
+
+
+async def test_a_run_of_code_leaves_out_the_waits_of_its_calls(nursery, start_gateway, upstream, monkeypatch):
+    add_guarded_tools(upstream)
+    config = approval_config({"shop": upstream.entry(tools=GUARDED)})
+    config["key_groups"]["everyone"]["code_mode"] = True
+    gateway = await start_gateway(config)
+    caller, admin = await Caller.connect(nursery, gateway, "modern"), Admin(gateway)
+    attempt = caller.start("run_code", {"code": "call('shop.console', {'text': 'a'})"})
+    id = await admin.pending_id()
+    await admin.approvals()
+    clock = time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 40)
+    await admin.approve(id)
+    await attempt.result()
+    assert [(r["outcome"], r["duration_ms"] < 20_000) for r in await gateway.audited(2)] == [("ok", True)] * 2

@@ -42,6 +42,18 @@ def test_a_deleted_server_is_not_found_but_an_edit_of_it_is_kept(page, site, moc
     expect(page.get_by_label("Description", exact=True)).to_have_value("mine")
 
 
+def test_held_changes_appear_beside_their_count(page, harness, site):
+    pinned = harness.upstream()
+    site.admin.put("/mcp-servers/pinned", json=pinned.entry(pin_tools=True)).raise_for_status()
+    visit(page, site, "servers/pinned/changes")
+    expect(page.get_by_text("Nothing is held back")).to_be_visible()
+    harness.wait_until(lambda: pinned.listeners)
+    pinned.add_tool("added")
+    harness.run(pinned.announce_new_tools)
+    expect(page.get_by_role("link", name="Held changes (1)")).to_be_visible()
+    expect(page.get_by_text("Nothing is held back")).to_be_hidden()
+
+
 def test_a_long_list_stays_long_and_an_open_row_stays_open(page, site):
     visit(page, site, "keys")
     page.get_by_role("button", name="Show more").click()
@@ -90,6 +102,17 @@ def test_a_gateway_that_does_not_answer_shows_a_warning_until_it_does(page, site
         route.continue_()
     page.unroute_all()
     expect(page.get_by_text(NO_ANSWER)).to_be_hidden()
+
+
+def test_a_gateway_that_has_stopped_shows_a_warning(context, harness, tmp_path):
+    """Not the `page` fixture, which takes a refused connection for a fault."""
+    gateway, page = harness.gateway(tmp_path, config_for()), context.new_page()
+    visit(page, gateway, "keys")
+    expect(page.locator("h1")).to_have_text("Access keys")
+    harness.run(gateway.stop)
+    come_back(page)
+    expect(page.get_by_text(NO_ANSWER)).to_be_visible()
+    page.close()
 
 
 def test_a_login_on_another_port_leaves_this_one_alone(page, harness, site, tmp_path):

@@ -152,7 +152,7 @@ def _entry(
         "own": reviewer.is_caller(approval.person_id),
     }
     if approval.state in ("failed", "unknown") and (sealed := approvals.sealed_error(db, approval.id)):
-        # The text is not redacted, so it is kept from the caller, and from an auditor, who may not see results.
+        # It is part of a result: an auditor may not see those, and a caller has only its own copy.
         may_read = summary["may_decide"] or reviewer.role == "admin"
         summary["reason"] = views.open_error(sealer, approval.id, sealed) if may_read else _UNQUOTED
     if brief:

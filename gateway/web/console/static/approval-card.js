@@ -50,11 +50,11 @@ function statusNote(approval) {
 }
 
 function outcomeNotice({ state, reason, checked_at: checkedAt, checked_by: checkedBy, check_note: note }) {
-  const why = reason && h("p.reason", sentence(visible(reason.replace(/\s+/g, " "))));
+  const why = reason && h("p.reason.muted", sentence(visible(reason.replace(/\s+/g, " "))));
   if (state === "failed") return notice("bad", h("strong", "The call failed."), why);
   if (state !== "unknown") return null;
   if (checkedAt) return notice("info", h("strong", `Checked by ${visible(checkedBy)}, ${moment(checkedAt)}`), quoted(note), why);
-  return notice("bad", h("strong", "This call may have run. "), "It was sent, but no reply came. Check the upstream before anyone repeats it.", why);
+  return notice("bad", h("strong", "This call may have run. "), "Check the upstream, then mark it as checked.", why);
 }
 
 function auditLink({ id, state }) {

@@ -177,8 +177,8 @@ export async function pagedTable(columns, load, moreText) {
   return rows;
 }
 
-/** Like `pagedTable`, but kept up to date: the pages that are shown are loaded again. With no rows it shows `blank`. */
-export async function liveTable(page, columns, load, blank) {
+/** Like `pagedTable`, but kept up to date: the pages that are shown are loaded again. With no rows it shows `blank()`. */
+export async function liveTable(page, columns, load, blank, moreText = "Show older") {
   const node = h("div");
   let pages = 1;
   async function loadShown() {
@@ -190,12 +190,12 @@ export async function liveTable(page, columns, load, blank) {
     const rows = table(columns, []);
     rows.extend(batches.flatMap((batch) => batch.items));
     if (batches.at(-1).next_cursor) {
-      rows.append(button("Show older", () => {
+      rows.append(button(moreText, () => {
         pages = batches.length + 1;
         return refresh();
       }, "more"));
     }
-    fill(node, batches[0].items.length ? rows : blank);
+    fill(node, batches[0].items.length ? rows : blank());
   });
   return node;
 }

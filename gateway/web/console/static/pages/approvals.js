@@ -95,7 +95,7 @@ function history(page, onlyUnknown) {
     ["Caller", (a) => visible(a.key), "wide"],
     ["Decided by", (a) => a.decided_by ?? "–", "wide"],
     ["Asked", (a) => time(a.created_at), "when"],
-  ], (cursor) => api.get("/approvals", { ...query, cursor }), onlyUnknown
+  ], (cursor) => api.get("/approvals", { ...query, cursor }), () => onlyUnknown
     ? empty("No unknown outcomes to check", "Those that were checked are in the history.")
     : empty("No history yet", "Decided and expired approvals are listed here."));
 }

@@ -7,7 +7,7 @@ import { nameField, shortForm } from "../editor.js";
 import { count, duration, moment } from "../format.js";
 import { ownLabels } from "../held-labels.js";
 import { newPersonalKey, signInSnippets } from "../snippets.js";
-import { badge, button, card, code, confirmed, dialog, failure, filtered, heading, list, notice, pagedTable, secretDialog, toast } from "../widgets.js";
+import { badge, button, card, code, confirmed, dialog, failure, filtered, heading, list, liveTable, notice, secretDialog, toast } from "../widgets.js";
 
 // The page's sections, in order. Each is given `{ page, me, refresh, follow }`, and gives a node or nothing.
 // `follow(draw)` is a node that is drawn again whenever `me` changes.
@@ -81,13 +81,13 @@ function personalKeys({ me, refresh, follow }) {
     follow((latest) => revocable(latest.keys, "keys", "Scripts that use it are refused at once. This cannot be undone.", refresh)));
 }
 
-async function recentCalls() {
-  const rows = await pagedTable([
+async function recentCalls({ page }) {
+  const rows = await liveTable(page, [
     ["Time", (call) => moment(call.at), "when"],
     ["Client", (call) => call.client, "wide"],
     ["Tool", (call) => h("code", call.tool)],
     ["Outcome", (call) => badge(call.outcome)],
     ["Took", (call) => duration(call.duration_ms), "num.wide"],
-  ], (cursor) => api.get("/me/calls", { limit: CALLS_SHOWN, cursor }), "Show older");
-  return card("Recent calls", rows ?? h("p.muted", "None yet."));
+  ], (cursor) => api.get("/me/calls", { limit: CALLS_SHOWN, cursor }), () => h("p.muted", "None yet."));
+  return card("Recent calls", rows);
 }

@@ -59,7 +59,7 @@ function draw(data) {
       ["Server", (s) => link(s.kind === "api" ? api.path`#/apis/${s.name}` : api.path`#/servers/${s.name}`, s.name), "name"],
       ["State", stateCell],
       ["Tools", (s) => number(s.status.tools), "num.wide"],
-      ["Calls", (s) => (s.calls ? link(api.withQuery("#/audit", { server: s.name }), number(s.calls)) : "0"), "num"],
+      ["Calls", (s) => (s.calls ? link(api.withQuery("#/audit", { server: s.name }), number(s.calls)) : "0"), "num.wide"],
       ["Errors", (s) => failed(s.errors, s.name), "num"],
       ["Mean", (s) => (s.calls ? duration(s.mean_ms) : "–"), "num.wide"],
     ], data.servers.toSorted((a, b) => urgency(a) - urgency(b) || b.calls - a.calls || a.name.localeCompare(b.name))),

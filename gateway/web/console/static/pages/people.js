@@ -1,15 +1,13 @@
 import { grantTable, lastUse, personFacts, tags } from "../access.js";
 import * as api from "../api.js";
-import { debounce, fill, h } from "../dom.js";
-import { number, words } from "../format.js";
-import { badge, button, confirmed, dialog, empty, failure, heading, muted, notice, pagedTable, segments, time, toast } from "../widgets.js";
+import { debounce, h } from "../dom.js";
+import { number, sentence, words } from "../format.js";
+import { badge, button, confirmed, dialog, empty, heading, liveTable, muted, notice, segments, time, toast } from "../widgets.js";
 
 export default async function people(page) {
   const search = h("input.filter", { type: "search", value: page.query.search, maxlength: 320, placeholder: "Search by name or group",
     "aria-label": "Search by name or group", oninput: debounce(load, 250) });
-  const results = h("div");
   let blocked = page.query.blocked === "true" ? "true" : "";
-  let latestRequest = 0;
 
   const columns = [
     ["Name", (p) => button(p.name, () => show(p), "plain.person")],
@@ -21,13 +19,11 @@ export default async function people(page) {
     ["Last used", lastUse, "wide.nowrap"],
   ];
 
-  async function load() {
-    const request = ++latestRequest;
-    const query = { search: search.value.trim(), blocked };
-    page.remember(api.withQuery("#/people", query));
-    const rows = await pagedTable(columns, (cursor) => api.get("/people", { ...query, cursor }), "Show more").catch(failure);
-    if (request !== latestRequest) return;
-    fill(results, rows ?? (query.search || blocked ? empty("Nobody matches", "") : empty("Nobody has signed in yet", "People appear here after their first sign-in.")));
+  const query = () => ({ search: search.value.trim(), blocked });
+
+  function load() {
+    page.remember(api.withQuery("#/people", query()));
+    return page.refresh().catch((error) => toast(sentence(error.message), "bad"));
   }
 
   function show(person) {
@@ -49,7 +45,10 @@ export default async function people(page) {
         api.isAdmin() && button(words(verb), toggle, person.blocked ? "" : "danger"), button("Close", () => node.close(), "apart")));
   }
 
-  await load();
+  // The query is part of what is loaded, so that one empty list is redrawn in place of another.
+  const loadPage = async (cursor) => ({ ...await api.get("/people", { ...query(), cursor }), query: query() });
+  const blank = () => (query().search || blocked ? empty("Nobody matches", "") : empty("Nobody has signed in yet", "People appear here after their first sign-in."));
+  const results = await liveTable(page, columns, loadPage, blank, "Show more");
   const choose = (value) => {
     blocked = value;
     load();

@@ -1,12 +1,12 @@
 import * as api from "../api.js";
 import { fill, h } from "../dom.js";
-import { diff, disclosure, empty, heading, list, muted, tag, time } from "../widgets.js";
+import { diff, disclosure, empty, heading, list, tag, time } from "../widgets.js";
 
 export default async function revisions(page) {
   const body = h("div");
   function row(revision, isNewest) {
     const node = disclosure(
-      [muted(`#${revision.number}`), h("span.person", revision.summary), tag(revision.author), h("span.muted.apart", time(revision.at))],
+      [h("span.muted.nowrap", `#${revision.number}`), h("span.person", revision.summary), tag(revision.author), h("span.muted.apart.nowrap", time(revision.at))],
       async () => {
         const { diff: text } = await api.get(api.path`/revisions/${revision.number}`);
         if (text) return diff(text);

@@ -5,7 +5,7 @@
 import * as api from "./api.js";
 import { fill, h } from "./dom.js";
 import { count } from "./format.js";
-import { badge, button, card, empty, notice, toast } from "./widgets.js";
+import { badge, button, card, diff, empty, notice, toast } from "./widgets.js";
 import { wordDiff } from "./word-diff.js";
 
 const identity = ({ tool, digest }) => `${digest} ${tool}`;
@@ -22,7 +22,7 @@ export async function heldTools(page, route) {
       const { change, slot } = entry;
       fill(slot, api.isAdmin() && button("Accept", () => accept([entry]), "primary", `Accept ${change.tool}`));
       return card(null, h("div.held", h("div.row", h("h2", h("code", change.tool)), badge(change.change)), slot),
-        wordDiff(change.diff));
+        change.change === "new" ? h("div.in-full", diff(change.diff)) : wordDiff(change.diff));
     }));
     drawFooter();
   }

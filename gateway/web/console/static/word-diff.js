@@ -56,5 +56,5 @@ export function wordDiff(text) {
     else if (Array.isArray(blocks.at(-1))) blocks.at(-1).push(line);
     else blocks.push([line]);
   }
-  return h("pre.diff.words", blocks.map((block) => (Array.isArray(block) ? drawChange(block) : block)));
+  return h("div.in-full", h("pre.diff", blocks.map((block) => (Array.isArray(block) ? drawChange(block) : block))));
 }

@@ -57,7 +57,7 @@ async function showOne(page) {
 
   const refresh = await page.live(2500, () => api.get(route), (latest) => {
     const { status } = latest;
-    if (item && ["tools", "held_tools", "state"].some((field) => item.status[field] !== status[field])) refreshTools?.();
+    if (item && ["tools", "held_tools", "state"].some((field) => item.status[field] !== status[field])) refreshTools?.().catch(() => {}); // its poll reports a failure
     item = latest;
     const verb = status.state === "paused" ? "resume" : "pause";
     const toggle = async () => {

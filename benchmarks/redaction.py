@@ -10,20 +10,28 @@ import json
 import os
 import random
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import trio
+
+from benchmarks import proc
+from gateway.calls.detection import Detection
 from gateway.config.guardrails import BUILT_IN_DETECTORS
+from gateway.offload import pool
 from gateway.protocol import json_folding, jsonrpc
-from gateway.redaction.json_values import redact
 from gateway.redaction.scanner import scanner_for
 
 MB = 1_000_000
+LARGEST_ON_LOOP = 65_000
+DETECTION = Detection(BUILT_IN_DETECTORS, {})
 SCANNER = scanner_for(tuple((name, None) for name in BUILT_IN_DETECTORS))
 PROSE = "On 2031-06-30 the build of commit 9fceb02d took 41.5 s, and 1,204 tests passed.\n"
+STARTS = ["-eyJ", " AKIA", "a@", "a.", "://a:", " DE89", " 4111", "123-", "ghp_", "-----BEGIN ", "ssn", "SG."]
 MADE_UP = "AKIAMADEUPMADEUP0000, 4111 1111 1111 1111, DE89370400440532013000, 123-45-6789, ann@example.com\n"
 
 
@@ -43,6 +51,18 @@ def alarms(show: bool) -> None:
         print(f"{detector}: {sum(own.values())} matches, {len({hit[2] for hit in own})} distinct")
         for (_, name, text), count in own.items() if show else ():
             print(f"  {count:4} {name:14} {text[:80]!r}")
+    chance = random.Random(1)
+    for name, make in {
+        "UUIDs": lambda: str(uuid.UUID(int=chance.getrandbits(128), version=4)),
+        "SHA-1 digests": lambda: chance.randbytes(20).hex(),
+        "base64 ids": lambda: base64.urlsafe_b64encode(chance.randbytes(33)).decode(),
+        "timestamps in µs": lambda: str(chance.randrange(15 * 10**14, 2 * 10**15)),
+        "64-bit numbers": lambda: str(chance.getrandbits(64)),
+        "16-digit numbers": lambda: str(chance.randrange(10**15, 10**16)),
+    }.items():
+        print(
+            f"100,000 random {name}: {len(SCANNER.find(' '.join(make() for _ in range(100_000)).encode()))}"
+        )
 
 
 def text(unit: str, size: int) -> dict[str, Any]:
@@ -67,6 +87,10 @@ def noise(alphabet: str, size: int) -> dict[str, Any]:
     return text("".join(random.Random(1).choices(alphabet, k=size)), size)
 
 
+def pieces(choices: list[str], size: int) -> dict[str, Any]:
+    return text("".join(random.Random(1).choices(choices, k=size // 2))[:size], size)
+
+
 CASES: dict[str, Callable[[int], dict[str, Any]]] = {
     "prose": partial(text, PROSE),
     "prose, 500 matches a MB": partial(text, PROSE * 123 + MADE_UP),
@@ -83,21 +107,28 @@ CASES: dict[str, Callable[[int], dict[str, Any]]] = {
     "all @": partial(text, "@"),
     "all backslashes": partial(text, "\\"),
     "random digits and signs": partial(noise, "0123456789" * 3 + " -.@ABDE"),
+    "beginnings of every form": partial(pieces, STARTS),
     "a failed checksum every 20 bytes": partial(text, "4111 "),
     "a card every 17 bytes": partial(text, "4111111111111111 "),
     "an address every 7 bytes": partial(text, "a@b.co "),
 }
 
 
-def cpu_ms(work: Callable[[], object], repeats: int = 1) -> float:
-    """The least of three tries."""
-    tries = []
+def all_cpu_ms() -> float:
+    """Of this process and its helper processes."""
+    return time.process_time() * 1000 + sum(map(proc.main_thread_cpu_ms, proc.children(os.getpid())))
+
+
+async def measure(result: dict[str, Any], repeats: int = 1) -> tuple[float, float]:
+    """The CPU time in all, and the part of it on the event loop. Each is the least of three tries."""
+    received, tries = as_received(result), []
     for _ in range(3):
-        began = time.process_time()
+        in_all, on_loop = all_cpu_ms(), time.thread_time()
         for _ in range(repeats):
-            work()
-        tries.append(time.process_time() - began)
-    return min(tries) / repeats * 1000
+            await DETECTION.redacted("caller", received)
+        on_loop = (time.thread_time() - on_loop) * 1000
+        tries.append(((all_cpu_ms() - in_all) / repeats, on_loop / repeats))
+    return min(in_all for in_all, _ in tries), min(on_loop for _, on_loop in tries)
 
 
 def as_received(result: dict[str, Any]) -> Any:
@@ -106,13 +137,17 @@ def as_received(result: dict[str, Any]) -> Any:
     return (jsonrpc.decode_message if is_cheap else json_folding.decode_message)(message, 100)["result"]
 
 
-def cost() -> None:
-    small = text(PROSE, 100)
-    print(f"a result of one line: {cpu_ms(partial(redact, SCANNER, small, True, True), 2000) * 1000:.1f} µs")
-    print(f"{'CPU ms':34}{'1 MB':>8}{'4 MB':>8}")
+async def cost() -> None:
+    print(f"a result of one line: {(await measure(text(PROSE, 100), 2000))[1] * 1000:.1f} µs")
+    print(f"{'CPU ms':34}{'1 MB':>8}{'2 MB':>8}{'4 MB':>8}{'most on the loop':>18}")
     for name, make in CASES.items():
-        times = [cpu_ms(partial(redact, SCANNER, as_received(make(size)), True)) for size in (MB, 4 * MB)]
-        print(f"{name:34}{times[0]:8.1f}{times[1]:8.1f}", flush=True)
+        try:
+            times = [await measure(make(size)) for size in (LARGEST_ON_LOOP, MB, 2 * MB, 4 * MB)]
+        except pool.LimitExceeded as error:
+            print(f"{name:34}withheld at some size: it {error}")
+            continue
+        on_loop = max(on_loop for _, on_loop in times)
+        print(f"{name:34}{times[1][0]:8.1f}{times[2][0]:8.1f}{times[3][0]:8.1f}{on_loop:18.1f}", flush=True)
 
 
 def main() -> None:
@@ -123,7 +158,7 @@ def main() -> None:
     if options.what == "alarms":
         alarms(options.show)
     else:
-        cost()
+        trio.run(cost)
 
 
 if __name__ == "__main__":

@@ -47,11 +47,11 @@ _PREFIXED = (
     rb"mg[akprt]_%b{22,}(?:\.%b{43})?" % (_TOKEN, _TOKEN),  # this gateway's own
 )
 # Between a name and its value, in JSON, YAML, XML, a header or a shell.
-_IS = rb"""[\t "'=:>\xff]{1,8}"""
+_IS = rb"""[\t "'=:>\\\xff]{1,12}"""
 _PLACEHOLDER = re.compile(rb"(?i)[$<{\[(*%]|x+$|\.+$|(?:your|my)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token)$")
 # Headers, quotes or line numbers may come before a key's first line of base64.
 _PEM_LINES = re.compile(
-    rb"(?:(?!-----)[^\xff]){0,120}?([A-Za-z0-9+/=]{16,}+(?:\s{1,16}+[A-Za-z0-9+/=]{16,}+)*+)"
+    rb"(?:(?!-----)[^\xff]){0,120}?([A-Za-z0-9+/=]{16,}+(?:[\s\\]{1,16}+[A-Za-z0-9+/=]{16,}+)*+)"
 )
 _PEM_END = re.compile(rb"(?:[^-\xff]++|-(?!----))*+-----END [A-Z ]{0,40}-----")
 
@@ -178,6 +178,7 @@ def _email(text: bytes, start: int, end: int) -> Span | None:
 
 
 FORMS = (
+    Form("emails", rb"\b(@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24})\b", _email),
     Form("secrets", rb"\b(%b)" % b"|".join(_PREFIXED), _varied),
     Form("secrets", rb"\b(eyJ%b{8,}(?:\.%b+){0,4})" % (_TOKEN, _TOKEN), _jwt),
     Form("secrets", rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)", _private_key),
@@ -198,5 +199,4 @@ FORMS = (
     Form(
         "us_ssns", rb"(?i:\bssn|_ssn|social.?security.?(?:number|no\.?)?)%b(\d{3} ?\d\d ?\d{4})\b" % _IS, _ssn
     ),
-    Form("emails", rb"\b(@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24})\b", _email),
 )

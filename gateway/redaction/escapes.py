@@ -11,6 +11,19 @@ _ONE = re.compile(_ESCAPE)
 # Runs are short, so that finding a place inside one takes few steps.
 _RUN = re.compile(rb"(%b(?:%b){0,15}+)" % (_ESCAPE, _ESCAPE))
 _decoder = json.JSONDecoder(strict=False)
+_UNUSUAL = re.compile(rb"\\[u/bf]")
+
+
+def with_escapes_padded(text: bytes) -> bytes | None:
+    """A space for the n, r or t of each escape at any level, so that offsets hold. None if there are others too.
+
+    That is enough for the built-in detectors, which take a backslash for a gap.
+    """
+    if b"\\" not in text:
+        return text
+    if _UNUSUAL.search(text):
+        return None
+    return text.replace(b"\\n", b"  ").replace(b"\\r", b"  ").replace(b"\\t", b"  ")
 
 
 class Unescaped:

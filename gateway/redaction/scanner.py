@@ -1,14 +1,14 @@
 """Finds what a set of detectors matches in UTF-8 text."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import re2
 
 from gateway.redaction.detectors import BOUNDARY, FORMS
-from gateway.redaction.escapes import Unescaped
+from gateway.redaction.escapes import Unescaped, with_escapes_padded
 
 # Each detector's name, with its pattern unless it is built in.
 Detectors = tuple[tuple[str, str | None], ...]
@@ -73,7 +73,7 @@ class Scanner:
         self.has_anchors = any(_has_anchor(pattern) for _, pattern in detectors if pattern)
         # RE2 finds a candidate in one quick pass, but is slow to say which form it has.
         any_form = b"|".join(form.pattern for form in self._forms)
-        self._any_form = _compile(any_form, any_bytes=True) if self._forms else None
+        self._any_form = _compile(any_form, any_bytes=True)
         self._which_form = re.compile(any_form)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,34 +89,53 @@ class Scanner:
             raise TooCostly
         found: list[Found] = []
         most = min(_CHEAP_SEARCHES, _CHEAP_BYTES_READ // (len(text) + 1))
-        for count, match in enumerate(self._candidates(text, _ESCAPE_LEVELS)):
+        for count, match in enumerate(self._candidates(text)):
             if cheaply and count >= most:
                 raise TooCostly
             if match:
                 found.append(match)
         return _joined(found) if len(found) > 1 else found
 
-    def _candidates(self, text: bytes, levels: int) -> Iterator[Found | None]:
-        """None stands for a false alarm. An operator's pattern may be about backslashes, so it sees each level."""
+    def _candidates(self, text: bytes) -> Iterator[Found | None]:
+        """None stands for work that found nothing."""
+        if self._own:
+            yield from _at_each_level(self._own_matches, text, _ESCAPE_LEVELS, only_last=False)
+        if self._forms and (plain := with_escapes_padded(text)) is not None:
+            yield from self._built_in_matches(plain)
+        elif self._forms:
+            yield from _at_each_level(self._built_in_matches, text, _ESCAPE_LEVELS, only_last=True)
+
+    def _own_matches(self, text: bytes) -> Iterator[Found | None]:
         offset = 0
         for part in text.split(BOUNDARY) if self.has_anchors else (text,):
             for name, pattern in self._own:
                 for match in pattern.finditer(part):
                     start, end = match.span()
                     yield Found(offset + start, offset + end, name) if end > start else None
-                yield None  # a search is work too
+                yield None
             offset += len(part) + 1
-        if levels and b"\\" in text and len((inner := Unescaped(text)).text) < len(text):
-            place = inner.original_offset
-            for found in self._candidates(inner.text, levels - 1):
-                yield found and Found(place(found.start), place(found.end), found.detector)
-        elif self._any_form:
-            for match in self._any_form.finditer(text):
-                candidate = self._which_form.match(text, match.start())
-                assert candidate and candidate.lastindex
-                detector, _, locate = self._forms[candidate.lastindex - 1]
-                span = locate(text, *candidate.span(candidate.lastindex))
-                yield span and Found(*span, detector)
+
+    def _built_in_matches(self, text: bytes) -> Iterator[Found | None]:
+        for match in self._any_form.finditer(text):
+            candidate = self._which_form.match(text, match.span()[0])
+            assert candidate and candidate.lastindex
+            detector, _, locate = self._forms[candidate.lastindex - 1]
+            span = locate(text, *candidate.span(candidate.lastindex))
+            yield span and Found(*span, detector)
+
+
+def _at_each_level(
+    search: Callable[[bytes], Iterator[Found | None]], text: bytes, levels: int, *, only_last: bool
+) -> Iterator[Found | None]:
+    """Searches as escapes are decoded. An operator's pattern may be about backslashes, so it must see each level."""
+    inner = Unescaped(text) if levels and b"\\" in text else None
+    if inner and len(inner.text) < len(text):
+        place = inner.original_offset
+        for found in _at_each_level(search, inner.text, levels - 1, only_last=only_last):
+            yield found and Found(place(found.start), place(found.end), found.detector)
+        if only_last:
+            return
+    yield from search(text)
 
 
 def _joined(found: list[Found]) -> list[Found]:

@@ -110,6 +110,8 @@ def test_escapes_hide_nothing_and_json_in_text_stays_json():
     hidden = text.replace("@", "\\u0040").replace("AKIA", "\\u0041KIA")
     assert json.loads(redacted(text)) == json.loads(redacted(hidden)) == expected
     assert json.loads(json.loads(redacted(json.dumps(hidden)))) == expected
+    usual = {"a": value["a"], "c": PEM, "d": f'SecretAccessKey="{FILLER[:40]}"'}  # no \u escapes
+    assert json.loads(json.loads(redacted(json.dumps(json.dumps(usual))))) == redacted(usual) != usual
     assert redacted(f"C:\\users {hidden}").removeprefix("C:\\users ") == redacted(hidden)
 
 

@@ -99,6 +99,7 @@ key_groups:
     tool_names: portable          # github__list_issues
     result_budget_tokens: 8000    # a larger result becomes an outline, and read_result has the rest
     code_mode: true               # run_code calls these tools from sandboxed Python
+    redact: [secrets, payment_cards]  # in what comes back: [redacted:secrets]
 
 # `keys create NAME --group GROUP` makes keys that need no entry here.
 access_keys:

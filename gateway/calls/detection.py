@@ -1,6 +1,7 @@
 """Runs detectors where their cost allows: on the event loop, or in a helper process. Importing this loads RE2."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from gateway.errors import RpcError
@@ -39,7 +40,7 @@ class Detection:
         """It cannot wait for a helper process, which would let the result overtake it."""
         try:
             found = redact(self._scanner, params, is_message=True, cheaply=True)
-        except TooCostly:
+        except (TooCostly, RecursionError):
             kept = {name: params[name] for name in ("progressToken", "level") if name in params}
             numbers = {n: params[n] for n in ("progress", "total") if isinstance(params.get(n), int | float)}
             return kept | numbers | {"data" if "level" in params else "message": _WITHHELD}
@@ -47,6 +48,8 @@ class Detection:
 
     async def _run(self, owner: Hashable, value: Any, *, is_message: bool) -> Redacted | None:
         try:
-            return redact(self._scanner, value, is_message, cheaply=True)
-        except TooCostly:
+            with suppress(TooCostly):
+                return redact(self._scanner, value, is_message, cheaply=True)
             return await pool.run(owner, redact, self._scanner, value, is_message)
+        except RecursionError:
+            raise pool.LimitExceeded("meets a value that is nested too deeply") from None

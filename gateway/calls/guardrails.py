@@ -1,6 +1,6 @@
 """The steps that read what a call carries: refusal and checks on its arguments, checks and redaction on its result."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
@@ -69,7 +69,7 @@ class Guardrails:
             self._checks[name] = earlier.pop(name) if is_same else OutsideCheck(name, settings, config.proxy)
         self._retired += earlier.values()
         self._patterns, self._compiled = config.detectors, {}
-        self._is_used = any([self._compile(group) != _NONE for group in config.key_groups.values()])  # noqa: C419
+        self._is_used = bool({self._compile(group) for group in config.key_groups.values()} - {_NONE})
 
     async def run(self) -> NoReturn:
         """Closes the checks' idle connections."""
@@ -225,7 +225,7 @@ class Guardrails:
     ) -> Json:
         method = call.method if isinstance(call, ResourceRequest) else "tools/call"
         # An approved call's result is kept for a caller that has left.
-        with trio.CancelScope(shield=call.approval is not None):
+        with trio.CancelScope(shield=True) if call.approval else nullcontext():
             for check in request.result_checks if is_final and method in _CHECKED else ():
                 question = _question("result", request, call) | {"result": result}
                 verdict = await check.ask(request.principal.id, question, listed_in or _CHECKED[method])

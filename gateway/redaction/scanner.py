@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 from gateway.redaction.detectors import BOUNDARY, FORMS
 from gateway.redaction.escapes import Unescaped, with_escapes_padded
@@ -152,7 +152,7 @@ def _joined(found: list[Found]) -> list[Found]:
 def replaced(text: bytes, found: list[Found], set_apart: Container[int] = ()) -> bytes:
     """The markers of matches that begin at `set_apart` get a BOUNDARY on each side."""
     markers = {name: f"[redacted:{name}]".encode() for name in {match.detector for match in found}}
-    parts, done = [], 0
+    parts, done = list[bytes](), 0
     for start, end, detector in found:
         marker = markers[detector]
         parts += text[done:start], BOUNDARY + marker + BOUNDARY if start in set_apart else marker

@@ -165,6 +165,17 @@ async def test_large_results_kept_results_and_code(start_gateway, upstream, monk
     assert wire.text_of(withheld).startswith("The call ran, but its result is withheld")
 
 
+async def test_deep_nesting_is_scanned_or_refused(start_gateway, upstream):
+    def nested(depth):
+        return json.loads("[" * depth + json.dumps(EMAIL) + "]" * depth)
+
+    upstream.add_tool("deep", answering({"content": [], "structuredContent": {"a": nested(390)}}))
+    config = guarded(upstream, REDACT | {"refuse": ["emails"]}, limits={"max_json_depth": 500})
+    client = (await start_gateway(config)).client()
+    assert "[redacted:emails]" in json.dumps(await client.call("mock.deep"))
+    assert wire.failure_code(await client.call("mock.echo", {"a": nested(495)})) == "policy_denied"
+
+
 async def test_an_approved_result_is_redacted_before_it_is_kept(start_gateway, upstream, nursery):
     upstream.add_tool("write", gate := Gate())
     entry = upstream.entry(tools={"write": {"approval": "required", "approver": "console"}})

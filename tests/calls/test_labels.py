@@ -15,6 +15,7 @@ from tests.support.approvals import Admin, Caller, PendingCall, approval_of, ver
 from tests.support.gateways import OTHER_KEY
 from tests.support.labels import DENY, HOLD, PLANTED, WHY, clear_all, held, labelled, sending
 from tests.support.policy import admin_post, call_outcome, explained
+from tests.support.questions import Answerer, ask_in_turn
 from tests.support.upstream import Gate
 from tests.support.waiting import Background, eventually, together
 
@@ -396,3 +397,23 @@ async def test_approve_writes_and_a_groups_approver(start_gateway, nursery, web,
         assert (answer["approver"], answer["field"]) == (least or "user", "servers.mail.approve_writes")
         assert await call_outcome(headless, "mail.read") == "ok"
     assert [call.params["name"] for call in mail.calls] == ["read"] * 3
+
+
+@pytest.mark.parametrize("kind", ["legacy-events", "modern-json"])
+async def test_each_round_of_a_servers_questions_is_a_delivery(start_gateway, start_upstream, mail, kind):
+    web = await start_upstream(kind, tools=[])
+    web.add_tool("fetch", ask_in_turn)
+    config = labelled(web, mail)
+    gateway = await start_gateway(config)
+    caller, result = await Answerer.connect(gateway, "modern"), None
+    params = {"name": "web.fetch", "arguments": {"methods": ["elicitation/create"] * 2}}
+    for expected in ("input_required", "input_required", "complete"):
+        result = (await caller.round(params, result))["result"]
+        assert (result["resultType"], await held(gateway)) == (expected, FETCHED)
+        await clear_all(gateway)
+
+    # A modern server's call is made again for each round, so its own question can make it need approval.
+    config["key_groups"]["everyone"]["rules"] = [HOLD | {"tools": ["web.fetch"]}]
+    await gateway.reload(config)
+    result = await caller.call("web.fetch", **params["arguments"])
+    assert wire.failure_code(result) == ("approval_pending" if kind == "modern-json" else None)

@@ -16,7 +16,6 @@ log = logging.getLogger("gateway")
 T = TypeVar("T")
 
 CLOSE_SECS = 2  # for the last flush, at shutdown or when a reload replaces the destination
-_FLUSH_SECS = 0.25
 _MAX_RETRY_SECS = 5
 _REPORT_SECS = 60
 
@@ -43,6 +42,7 @@ class QueueLimits(NamedTuple):
 
     items: int
     batch: int
+    flush_secs: float  # the longest wait for a batch to fill
     patience_secs: float = math.inf
 
 
@@ -86,10 +86,10 @@ class ExportQueue(Generic[T]):
 
     async def run(self) -> None:
         """Only `close` ends it."""
-        backoff = Backoff(_FLUSH_SECS * 2, _MAX_RETRY_SECS)
+        backoff = Backoff(self._limits.flush_secs, _MAX_RETRY_SECS)
         with self._running:
             while not self._closing.is_set():
-                with trio.move_on_after(_FLUSH_SECS):
+                with trio.move_on_after(self._limits.flush_secs):
                     await self._batch_ready.wait()
                 self._batch_ready = trio.Event()
                 if (retry_after_secs := await self._flush()) is None:
@@ -122,7 +122,7 @@ class ExportQueue(Generic[T]):
         self._remove(delivery.sent + delivery.rejected)
         if delivery.problem:
             self._counts.failures += 1
-            self._failing_since = self._failing_since or now
+            self._failing_since = now if self._failing_since is None else self._failing_since
             if not (delivery.sent or lost) and now - self._failing_since > self._limits.patience_secs:
                 lost = self._remove(len(self._items))
         elif self._failing_since is not None:

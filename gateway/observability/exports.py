@@ -25,11 +25,11 @@ log = logging.getLogger("gateway")
 T = TypeVar("T")
 
 LIMITS = {
-    "audit_stream": QueueLimits(50_000, 2000),
-    "otlp_logs": QueueLimits(50_000, 1000),
-    "otlp_traces": QueueLimits(4096, 512, patience_secs=10),
+    "audit_stream": QueueLimits(50_000, 2000, flush_secs=0.25),
+    "otlp_logs": QueueLimits(50_000, 1000, flush_secs=1),
+    "otlp_traces": QueueLimits(4096, 512, flush_secs=1, patience_secs=10),
 }
-_POLL_SECS = 0.25
+_POLL_SECS = 0.5
 _STATE_SECS = 1  # to learn whether the outbox has anything
 
 

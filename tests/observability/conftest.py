@@ -1,5 +1,6 @@
 import pytest
 
+from gateway.observability import exports
 from tests.support.otlp import Collector
 
 
@@ -10,6 +11,7 @@ async def collector(nursery):
 
 @pytest.fixture
 def quick_exports(monkeypatch):
-    monkeypatch.setattr("gateway.observability.export_queue._FLUSH_SECS", 0.02)
+    for name, limits in exports.LIMITS.items():
+        monkeypatch.setitem(exports.LIMITS, name, limits._replace(flush_secs=0.02))
     monkeypatch.setattr("gateway.observability.export_queue.CLOSE_SECS", 0.5)
     monkeypatch.setattr("gateway.observability.exports._POLL_SECS", 0.02)

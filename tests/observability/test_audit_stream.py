@@ -272,7 +272,7 @@ async def test_a_full_pipe_and_a_hung_receiver_hold_up_no_call_and_no_shutdown(
     start_gateway, upstream, collector, stream, monkeypatch, caplog
 ):
     for name in exports.LIMITS:
-        monkeypatch.setitem(exports.LIMITS, name, QueueLimits(10, 5))
+        monkeypatch.setitem(exports.LIMITS, name, QueueLimits(10, 5, 0.02))
     os.mkfifo(stream.path)
     pipe = os.open(stream.path, os.O_RDWR | os.O_NONBLOCK)
     try:

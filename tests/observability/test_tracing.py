@@ -3,11 +3,15 @@
 import json
 import random
 import secrets
+from itertools import pairwise
 
 import pytest
+import trio
 
 from gateway.config.model import Config
 from gateway.observability import sampler
+from gateway.observability.export_queue import Delivery, ExportQueue, QueueLimits
+from gateway.observability.metrics import ExportCounts
 from gateway.observability.otlp_settings import BadVariable, Sampling, receiver_for, sampling_of
 from tests.support import wire
 from tests.support.approvals import Admin
@@ -280,3 +284,25 @@ def test_the_section_wins_over_the_variables():
     for share in (1.5, -1, True):
         with pytest.raises(ValueError, match="sample"):
             config(sample=share)
+
+
+async def test_spans_are_given_up_after_a_while_and_a_receivers_wait_is_kept(autojump_clock, nursery, caplog):
+    tries, counts = [], ExportCounts()
+
+    class Busy:
+        async def send(self, batch):
+            tries.append(trio.current_time())
+            return Delivery(problem="answered HTTP 429", retry_after_secs=7)
+
+        async def close(self):
+            pass
+
+    queue = ExportQueue("otlp_traces", Busy(), QueueLimits(10, 5, 1, patience_secs=10), counts)
+    nursery.start_soon(queue.run)
+    for span in range(7):
+        queue.put(span)
+    await trio.sleep(30)
+    queue.close()
+    assert [later - earlier for earlier, later in pairwise(tries)] == [8, 8]
+    assert counts == ExportCounts(sent=0, lost=7, waiting=0, failures=3)
+    assert "otlp_traces: 7 lost, 0 waiting: it answered HTTP 429" in caplog.text

@@ -150,7 +150,7 @@ def why_failed(ending: Outcome | RpcError | None) -> str | None:
     else:
         content = ending.result.get("content")
         first = content[0] if isinstance(content, list) and content else None
-        text = first.get("text") if isinstance(first, dict) else None
+        text = first.get("text", "") if isinstance(first, dict) else ""
         lead = "The tool answered with an error: " if ending.status == "tool_error" else ""
     if not (isinstance(text, str) and text):
         return f"{lead}(no text)"

@@ -121,6 +121,7 @@ class SseClient(Client):
         super().__init__(port, key, revision)
         self._stream = Connection(port, key)
         self._replies: asyncio.Queue[Json | None] = asyncio.Queue()  # None when the stream has ended
+        self._reading: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         await self.connection.open()
@@ -144,7 +145,7 @@ class SseClient(Client):
 
     @property
     def connected(self) -> bool:
-        return not self._reading.done()
+        return self._reading is not None and not self._reading.done()
 
     def go_idle(self) -> None:
         self.connection.close()
@@ -156,6 +157,8 @@ class SseClient(Client):
             # If the POST's connection was lost, the reply to it may still have come.
             self.strays += reply is not None and reply["id"] != self._unanswered_id
         self._stream.close()
+        if self._reading:
+            self._reading.cancel()
 
 
 KINDS = (

@@ -40,7 +40,9 @@ class Membership:
     def db_unreachable_secs(self) -> float:
         """How long the state has been out of reach; 0 while it is not."""
         silence = trio.current_time() - self._reached_at
-        return silence if self._reachable_since is None or silence > 3 * _HEARTBEAT_SECS else 0
+        # A network can hang. A file cannot, so there a late count means only that this process is busy.
+        overdue = self.across_hosts and silence > 3 * _HEARTBEAT_SECS
+        return silence if self._reachable_since is None or overdue else 0
 
     async def lives(self, process: str) -> bool:
         """A process that started a moment ago is not taken for a dead one."""
@@ -59,7 +61,6 @@ class Membership:
 
     async def run(self) -> NoReturn:
         while True:
-            await trio.sleep(_HEARTBEAT_SECS)
             async with self._counting:  # else an older count could finish last, and drop a newcomer
                 await self._count()
             if self._lease.needs_renewal and self._reachable_since is not None:
@@ -67,6 +68,7 @@ class Membership:
                     await self._database.write(self._lease.renew)
                 except StateError as error:
                     log.debug("the lease was not renewed: %s", error)
+            await trio.sleep(_HEARTBEAT_SECS)
 
     async def _count(self) -> None:
         self._counted_at = trio.current_time()

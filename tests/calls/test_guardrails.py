@@ -98,6 +98,20 @@ async def test_progress_logs_and_questions_are_redacted(start_gateway, upstream,
     ]
 
 
+async def test_a_log_message_between_calls_is_redacted(start_gateway, upstream):
+    gateway = await start_gateway(guarded(upstream.entry(connection_type="stateful"), REDACT))
+    client = await gateway.connect("legacy")
+    await client.listen()
+    await client.result("logging/setLevel", {"level": "debug"})
+    await client.call("mock.echo")
+
+    async def is_heard():
+        await upstream.announce("notifications/message", level="error", data=TEXT)
+        return client.notified("notifications/message")
+
+    assert (await eventually(is_heard))[0]["data"] == CLEAN
+
+
 async def test_a_modern_servers_question_is_redacted_and_can_be_answered(
     start_gateway, start_upstream, nursery
 ):
@@ -217,6 +231,21 @@ async def test_refused_arguments_are_not_sent_recorded_or_put_to_anyone(start_ga
     assert records[-1]["arguments"] == {"text": "key [redacted:secrets] of E-123456"}
     assert AWS_KEY not in json.dumps(records)
     assert await client.text("mock.echo", {"text": EMAIL}) == EMAIL
+
+
+async def test_a_call_has_the_settings_of_when_it_is_sent(start_gateway, upstream, nursery):
+    upstream.add_tool("slow", gate := Gate())
+    entry = upstream.entry(tools={"echo": {"approval": "required", "approver": "chat"}})
+    gateway = await start_gateway(guarded(entry, REDACT))
+    caller = await Caller.connect(nursery, gateway, "modern")
+    id = approval_of(await caller.call("mock.echo", {"text": TEXT}))["id"]
+    sent = caller.start("mock.slow", {"text": TEXT})
+    await eventually(lambda: upstream.calls)
+    await gateway.reload(guarded(entry, {"refuse": ["secrets"]}))
+    gate.open()
+    assert wire.text_of(await sent.result()) == CLEAN
+    assert wire.failure_code(await caller.confirm(id).result()) == "policy_denied"
+    assert len(upstream.calls) == 1
 
 
 async def test_a_persons_groups_add_up(start_company, upstream, provider):

@@ -86,7 +86,12 @@ def test_a_card_that_has_just_moved_takes_no_click(page, site):
     aim = centre(page.get_by_role("button", name="Approve").first)
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
     site.admin.post(f"/approvals/{first}/reject")
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    # With the clock stopped, only a return to the tab refreshes it, and not one during an earlier refresh.
+    page.wait_for_function(
+        "() => document.dispatchEvent(new Event('visibilitychange'))"
+        " && document.querySelector('[data-state=rejected]')",
+        polling=100,
+    )
     expect(page.locator(".approval .badge")).to_have_text(["Pending", "Rejected"])
     assert centre(page.get_by_role("button", name="Approve")) == aim
     page.mouse.click(*aim)

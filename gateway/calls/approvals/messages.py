@@ -143,6 +143,7 @@ def not_run(approval: Approval, *, first_report: bool) -> Outcome:
 
 def why_failed(ending: Outcome | RpcError | None) -> str | None:
     """For approvers: how a claimed call went wrong, with the start of the error that its caller got."""
+    text: object
     if isinstance(ending, RpcError):
         lead, text = f"The server answered with the JSON-RPC error {ending.code}: ", ending.message
     elif ending is None or ending.status == "ok":

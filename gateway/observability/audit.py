@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from gateway.policy.quotas import DailyQuota, FairShare
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.store import audit
-from gateway.store.audit import BreakerRecord, CallRecord
+from gateway.store.audit import CallRecord
 from gateway.store.db import Database
 from gateway.store.encryption import Sealer
 
@@ -88,7 +88,6 @@ class AuditLog:
         self._settings = settings
         self._calls: list[CallRecord] = []
         self._owners: list[str] = []  # the principal id of each waiting call; names are not unique
-        self._breakers: deque[BreakerRecord] = deque(maxlen=MAX_WAITING_RECORDS)
         self._record_share = FairShare(MAX_WAITING_RECORDS)
         self._content_share = FairShare(MAX_WAITING_BYTES)
         self._refused_quota = DailyQuota(MAX_REFUSED_BYTES_PER_DAY)
@@ -178,9 +177,6 @@ class AuditLog:
         )
         return content
 
-    def record_breaker(self, server: str, state: str, reason: str) -> None:
-        self._breakers.append(BreakerRecord(time.time(), server, state, logs.printable(reason)))
-
     async def run(self) -> NoReturn:
         """Records that cannot be written wait for the next try, up to the limits above."""
         prune_at = log_at = 0.0
@@ -207,15 +203,15 @@ class AuditLog:
         """Writes what is waiting now, or stops at the first failure."""
         async with self._flushing:
             left = len(self._calls)
-            while left > 0 or self._breakers:
-                calls, breakers = self._next_batch(), list(self._breakers)
+            while left > 0:
+                calls = self._next_batch()
                 try:
-                    await self._database.write(audit.append, calls, breakers)
+                    await self._database.write(audit.append, calls)
                 except StateError as error:
                     self._report_failure(error)
                     return
                 left -= len(calls)
-                self._dequeue(calls, len(breakers))
+                self._dequeue(calls)
                 if self._reported_at is not None:
                     self._reported_at = None
                     lost = self._metrics.audit_records_lost
@@ -229,7 +225,7 @@ class AuditLog:
                 return calls[:count]
         return calls
 
-    def _dequeue(self, calls: list[CallRecord], breakers: int) -> None:
+    def _dequeue(self, calls: list[CallRecord]) -> None:
         owners = self._owners[: len(calls)]
         del self._calls[: len(calls)], self._owners[: len(calls)]
         for owner, count in Counter(owners).items():
@@ -237,8 +233,6 @@ class AuditLog:
         for owner, call in zip(owners, calls, strict=True):
             if call.sealed:
                 self._content_share.release(owner, len(call.sealed))
-        for _ in range(breakers):
-            self._breakers.popleft()
 
     def _log_shed(self) -> None:
         for (what, whose), count in self._shed.items():

@@ -65,18 +65,8 @@ class CallRecord(NamedTuple):
     withheld_bytes: int = 0  # by the result budget
 
 
-class BreakerRecord(NamedTuple):
-    """One change of a circuit breaker's state."""
-
-    at: float
-    server: str
-    state: str
-    reason: str
-
-
-def append(db: Connection, calls: Sequence[CallRecord], breakers: Sequence[BreakerRecord]) -> None:
+def append(db: Connection, calls: Sequence[CallRecord]) -> None:
     insert_rows(db, "calls", CallRecord._fields, calls)
-    insert_rows(db, "breaker_history", BreakerRecord._fields, breakers)
     sums = traffic.sums_of((call.at, call.server, call.outcome, call.duration_ms) for call in calls)
     insert_rows(db, "traffic", traffic.COLUMNS, sums, traffic.ON_CONFLICT_ADD)
     result_sizes.add(db, _result_sizes(calls))
@@ -108,11 +98,6 @@ def calls(db: Connection, filters: Mapping[str, Any], limit: int) -> list[tuple[
         f"SELECT id, {', '.join(CallRecord._fields)} FROM calls WHERE {condition} ORDER BY id DESC LIMIT ?"
     )
     return [(row[0], CallRecord(*row[1:])) for row in db.execute(query, (*values, limit))]
-
-
-def breaker_history(db: Connection, server: str, limit: int) -> list[BreakerRecord]:
-    query = "SELECT at, server, state, reason FROM breaker_history WHERE server = ? ORDER BY id DESC LIMIT ?"
-    return [BreakerRecord(*row) for row in db.execute(query, (server, limit))]
 
 
 def prune(db: Connection, before: float) -> bool:

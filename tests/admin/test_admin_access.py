@@ -146,8 +146,8 @@ async def test_the_overview_and_the_export_add_up(gateway):
     def call(age, outcome, ms):
         return audit.CallRecord(now - age, "r", "alice", "mock", "mock.echo", outcome, ms, 0, 0, None, None)
 
-    await database.write(audit.append, [call(0, "ok", 10)] * 1000 + [call(7200, "ok", 1)], [])
-    await database.write(audit.append, [call(0, "ok", 10)] * 800 + [call(120, "timeout", 500)] * 200, [])
+    await database.write(audit.append, [call(0, "ok", 10)] * 1000 + [call(7200, "ok", 1)])
+    await database.write(audit.append, [call(0, "ok", 10)] * 800 + [call(120, "timeout", 500)] * 200)
     overview = await api(gateway, "GET /overview")
     assert overview["totals"] == {"calls": 2000, "errors": 200, "mean_ms": 59, "p95_ms": 500}
     assert [point["calls"] for point in overview["series"] if point["calls"]] == [200, 1800]

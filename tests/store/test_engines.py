@@ -58,7 +58,7 @@ def test_any_text_can_be_written_and_looked_up(database):
     plain = ["é😀", "100% ? %s $1", "'; DROP TABLE calls; --", "\\' \\"]
     texts = [*plain, "a\0b", "a\0c", "a\ud800", "a\udfff"]
     calls = [audit.CallRecord(1.5, text, text, text, text, "ok", 1, 2, 3, None, None) for text in texts]
-    database.transact(audit.append, calls, [])
+    database.transact(audit.append, calls)
     insert = "INSERT INTO meta (name, value) VALUES (?, ?)"
     database.transact(lambda db: db.executemany(insert, [(text, str(n)) for n, text in enumerate(texts)]))
     for number, text in enumerate(texts):

@@ -27,6 +27,6 @@ def test_withdrawing_checking_and_filtering(database):
         assert bool(read(approvals.get, "lost")) == is_kept
 
     call = audit.CallRecord(1, "r", "k", "s", "t", "ok", 1, 0, 0, "lost", None)
-    write(audit.append, [call._replace(outcome=outcome) for outcome in ("ok", "timeout", "cancelled")], [])
+    write(audit.append, [call._replace(outcome=outcome) for outcome in ("ok", "timeout", "cancelled")])
     found = read(audit.calls, {"key": "k", "outcome": "failed", "approval_id": "lost"}, 9)
     assert [record.outcome for _, record in found] == ["timeout"]

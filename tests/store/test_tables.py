@@ -8,7 +8,19 @@ import pytest
 
 from gateway.errors import Conflict
 from gateway.policy.rate_limit import RateLimiter
-from gateway.store import approvals, audit, cluster, console, keys, meta, people, pins, traffic, vectors
+from gateway.store import (
+    approvals,
+    audit,
+    cluster,
+    console,
+    keys,
+    meta,
+    people,
+    pins,
+    timeline,
+    traffic,
+    vectors,
+)
 from gateway.store.encryption import Sealer
 from gateway.store.leases import Lease
 
@@ -89,14 +101,17 @@ def test_approvals_with_named_approvers(database):
 def test_audit_log_and_traffic(database):
     write, read, now = database.transact, database.query, time.time()
     call = audit.CallRecord(now, "r", "k", "s", "t", "ok", 0.1 + 0.2, 2**40, 3, None, None)
-    write(audit.append, [call._replace(at=5.0)], [audit.BreakerRecord(5, "s", "open", "why")])
+    write(audit.append, [call._replace(at=5.0)])
+    # With only the columns that an earlier release filled.
+    released = "INSERT INTO breaker_history (at, server, state, reason) VALUES (5, 's', 'open', 'why')"
+    write(lambda db: db.execute(released).rowcount)
     for _ in range(2):
-        write(audit.append, [call] * 99 + [call._replace(outcome="timeout")], [])
+        write(audit.append, [call] * 99 + [call._replace(outcome="timeout")])
     filters = {"key": "k", "server": "s", "tool": "t", "outcome": "ok", "request_id": "r", "since": now}
     assert read(audit.calls, filters | {"until": math.inf, "cursor": 4}, 9) == [(3, call), (2, call)]
-    assert read(audit.breaker_history, "s", 9) == [(5, "s", "open", "why")]
+    assert read(timeline.newest, "s", 9) == [timeline.Event(5, "s", "breaker", "open", "why")]
     assert not write(audit.prune, 6)
-    assert len(read(audit.calls, {}, 999)) == 200 and not read(audit.breaker_history, "s", 9)
+    assert len(read(audit.calls, {}, 999)) == 200 and not read(timeline.newest, "s", 9)
     assert [(row.calls, row.errors) for row in read(traffic.since, 60, 0) if row.server] == [(200, 2)]
 
 

@@ -21,6 +21,8 @@ from gateway.store.db import Connection, Database
 
 log = logging.getLogger("gateway")
 
+_SHORT_DIGEST_LENGTH = 16  # as earlier releases showed it, perhaps just before an upgrade
+
 _POLL_SECS = 0.5
 
 _canonical: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
@@ -158,7 +160,8 @@ def accept_all(db: Connection, server: str, digests: Mapping[str, str | None]) -
     for tool, digest in digests.items():
         if tool not in offered:
             raise NotFound(f"no change to {tool[:300]!r} of {server[:100]!r} is waiting")
-        if digest not in (None, _digest(offered[tool])):
+        current = _digest(offered[tool])
+        if digest not in (None, current, current[:_SHORT_DIGEST_LENGTH]):
             raise Conflict(
                 f"the tool {tool[:300]!r} has changed again since it was shown; look at the new difference"
             )

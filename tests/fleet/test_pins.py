@@ -74,7 +74,10 @@ async def test_pins_outlast_a_restart_and_the_command_accepts(start_gateway, git
     [change] = json.loads((await cli("pins", "list", "--json")).stdout)
     assert '+  "description": "Changed meanwhile."' in change["diff"]
     assert "servers.git.pin_tools" in (await cli("explain", "alice", "git.push")).stdout
-    assert (await cli("pins", "accept", "git", "push", "--digest", change["digest"])).returncode == 0
+    # Earlier releases showed its first 16 characters.
+    for length, is_accepted in ((15, False), (16, True)):
+        done = await cli("pins", "accept", "git", "push", "--digest", change["digest"][:length])
+        assert (done.returncode == 0) == is_accepted
     await client.wait_for_tool("git.push")
     await gateway.stop()
     assert await call_outcome(await (await start_gateway(pinned(git))).connect(), "git.push") == "ok"

@@ -69,8 +69,13 @@ class UpstreamAdmin:
         state, was_paused = "paused" if pause else "resumed", place[1] in self.fleet.paused
         event = timeline.Event(time.time(), place[1], "pause", state, _checked(reason), actor)
         await self.objects.set_paused(place, pause)
-        if pause != was_paused:
+        if pause != was_paused or await self._is_new_reason(event):
             await self.database.write(timeline.append, [event])
+
+    async def _is_new_reason(self, event: timeline.Event) -> bool:
+        """A pause must not wait for its reason to be typed, so that may follow in a second request."""
+        latest = await self.database.read(timeline.newest, event.server, 1, "pause")
+        return event.reason not in ("", *(each.reason for each in latest))
 
     async def restart(self, name: str, actor: str, reason: object) -> None:
         """Returns once every process has listed the server's tools again, or failed to, or had its time."""

@@ -117,6 +117,11 @@ def test_pause_clicked_twice_stays_paused(page, site):
     page.get_by_role("button", name="Pause").dblclick(delay=120)
     expect(page.locator(".timeline strong").first).to_have_text("Paused")
     assert site.admin.get("/mcp-servers/files").json()["status"]["state"] == "paused"
+    press(page, "Give a reason")
+    fill(page, Reason="The vendor is down")
+    page.keyboard.press("Enter")
+    expect(page.locator(".timeline li", has_text="Paused")).to_contain_text(["tokenThe vendor is down."])
+    expect(page.locator(".timeline li", has_text="Paused")).to_have_count(1)
     press(page, "Resume")
     expect(page.locator(".timeline strong").first).to_have_text("Resumed")
 

@@ -75,6 +75,8 @@ async function showOne(page) {
           mayAct && !isApi && button("Restart", () => askToRestart(page, route, item)), mayAct && withFocusKey("pause", button(words(verb), toggle))],
       }),
       status.warning && notice("warn", sentence(status.warning)),
+      status.state === "paused" && notice("warn", h("div.row.spread", "It is paused, so its tools are out of service.",
+        mayAct && button("Give a reason", () => askWhyPaused(page, route, item), "small"))),
       troubleNotice(status),
       gatewayAccount(route, item, () => refresh()),
       tab !== "changes" && processesCard(item),
@@ -102,6 +104,16 @@ async function showOne(page) {
     body.append(rows.node);
   }
   return [top, body];
+}
+
+/** Asked after the pause, which must not wait for typing. */
+function askWhyPaused(page, route, item) {
+  const reason = labelled(textControl(), { label: "Reason", hint: "It is shown on the timeline.", wide: true });
+  const node = dialog(`Why is ${item.name} paused?`, shortForm({ reason }, async (values) => {
+    await api.post(`${route}/pause`, values);
+    node.close();
+    await page.refresh();
+  }, h("div.row.end", button("Cancel", () => node.close()), h("button.primary", "Keep it paused"))));
 }
 
 function askToRestart(page, route, item) {
@@ -166,13 +178,15 @@ const EVENT_NAMES = {
 const EVENT_TONES = { resumed: "good", restarted: "good", requested: "info", reconnected: "info", reset: "plain", unchecked: "plain" };
 const SAME_EVENT_MS = 10_000;
 
-/** What several gateway processes report alike, one after another, is one entry. */
+/** What several gateway processes report alike, one after another, is one entry. So are a pause and the reason given for it later. */
 function folded(events) {
   const entries = [];
   for (const event of events) {
     const last = entries.at(-1);
     const isAlike = last && ["kind", "state", "reason"].every((field) => last[field] === event[field]) && new Date(last.at) - new Date(event.at) < SAME_EVENT_MS;
-    if (isAlike && event.place && !last.places.includes(event.place)) last.places.push(event.place);
+    const isExplained = last?.state === "paused" && event.state === "paused" && last.by === event.by && !event.reason;
+    if (isExplained) last.at = event.at;
+    else if (isAlike && event.place && !last.places.includes(event.place)) last.places.push(event.place);
     else entries.push({ ...event, places: event.place ? [event.place] : [] });
   }
   return entries;

@@ -141,7 +141,7 @@ class SuspendedCalls:
             if call is None or call.identity != _identity(request):
                 raise invalid_state()
             del self._waiting[state]
-        elif request.capabilities and client_requests.relayable(request.capabilities):
+        elif request.capabilities and client_requests.askable(request.capabilities):
             call = _SuspendedCall(request)
             self._nursery.start_soon(
                 self._run_call,

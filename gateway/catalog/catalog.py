@@ -9,6 +9,7 @@ from typing import Protocol
 from gateway.catalog import budget
 from gateway.catalog.groups import MAX_CACHED_WEIGHT, MIN_WEIGHT, NO_ACCESS, Combinations, GroupPolicy
 from gateway.catalog.lru_cache import LruCache
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.server_tools import AllowedTools, ExposedTool, ServerTools
 from gateway.pacing import Steps
 from gateway.policy.people import split_groups
@@ -123,6 +124,18 @@ class GroupView:
         )
 
     @cached_property
+    def servers(self) -> list[ServerTools]:
+        """Those of which the ACL could allow something."""
+        servers = self._catalog.servers.values()
+        return [tools for tools in servers if self.group.acl.may_use_server(tools.name, tools.settings.tags)]
+
+    @cached_property
+    def extensions(self) -> jsonrpc.Json:
+        """Those that the group's servers declare."""
+        profiles = (self._catalog.profiles.get(server_tools.name) for server_tools in self.servers)
+        return {name: settings for own in profiles if own for name, settings in own.extensions.items()}
+
+    @cached_property
     def fingerprint(self) -> bytes:
         """Changes when, and only when, this group's list does."""
         if self.group.settings.context_budget_tokens is not None:
@@ -170,6 +183,7 @@ class ServerView(GroupView):
         super().__init__(catalog, group)
         self.builtins = frozenset()
         self._server_tools = server_tools
+        self.servers = [server_tools] if server_tools in self.servers else []
 
     def prepare_tools(self) -> Steps:
         yield from self._server_tools.prepare_for(self.group, own_names=True)
@@ -216,12 +230,14 @@ class Catalog:
         builtins: Sequence[BuiltinDefinition] = (),
         chat_fallback: bool = False,
         combinations: Combinations | None = None,
+        profiles: Mapping[str, ServerProfile] | None = None,
     ) -> None:
         self.servers = {
             server_tools.name: server_tools
             for server_tools in sorted(servers, key=lambda server_tools: server_tools.name)
         }
         self.groups = groups
+        self.profiles = profiles or {}
         self.builtins = builtins
         self.chat_fallback = chat_fallback
         self.hidden = frozenset(hidden)

@@ -372,6 +372,7 @@ class Fleet:
             builtins=self._builtins,
             chat_fallback=self._chat_fallback,
             combinations=self._combinations,
+            profiles={upstream.name: upstream.profile for upstream in upstreams},
         )
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()

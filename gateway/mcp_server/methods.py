@@ -122,6 +122,8 @@ class Methods:
             "capabilities": {"tools": {"listChanged": True}}
             | {f: v for f, v in _FEATURES.items() if f in router.features}
         }
+        if carried := self._fleet.view(request.principal).extensions:
+            offer["capabilities"]["extensions"] = carried
         own = router.resource_lists.get(request.principal.server or "")
         return offer | ({"instructions": own.instructions} if own and own.instructions else {})
 

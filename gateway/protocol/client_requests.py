@@ -2,7 +2,7 @@
 
 import secrets
 
-from gateway.protocol import revisions
+from gateway.protocol import extensions, revisions
 from gateway.protocol.jsonrpc import Json
 
 ELICIT = "elicitation/create"
@@ -12,6 +12,7 @@ ALL_CAPABILITIES: Json = {
     "elicitation": {"form": {}, "url": {}},
     "sampling": {},
     "roots": {"listChanged": True},
+    **extensions.FOR_ALL_CALLERS,
 }
 
 _CAPABILITY_FOR = {ELICIT: "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
@@ -20,6 +21,12 @@ _PARTS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roo
 
 def relayable(capabilities: Json) -> Json:
     """The part of a client's capabilities that the gateway can forward to a server. Its size is bounded."""
+    carried = extensions.carried(capabilities)
+    return askable(capabilities) | ({"extensions": carried} if carried else {})
+
+
+def askable(capabilities: Json) -> Json:
+    """The part of `relayable` that lets a server ask the client something."""
     return {
         name: {
             part: declared[part] is True or {} for part in parts if declared.get(part) not in (None, False)

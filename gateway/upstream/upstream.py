@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 
 import trio
 
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import ResourceLists
 from gateway.catalog.tool import Tool
 from gateway.concurrency import Backoff
@@ -96,6 +97,7 @@ class Upstream:
         self.name = name
         self.settings = settings
         self.tools: list[Tool] | None = None
+        self.profile = ServerProfile()
         self.resource_lists: ResourceLists | None = ResourceLists() if rest else None
         self.resources_listed = trio.Event()
         self.listing_problem: str | None = None
@@ -230,6 +232,7 @@ class Upstream:
         """The old generation's tools stay listed until this one's arrive."""
         if isinstance(self.connector, McpConnector) and isinstance(old.connector, McpConnector):
             self.tools, self.resource_lists, self._inherited = old.tools, old.resource_lists, True
+            self.profile = old.profile
             self.connector.take_over_from(old.connector, "was restarted" if restart else "was reconfigured")
             self._tasks.children = old.children
         if old.health.breaker.state != "closed":
@@ -384,6 +387,8 @@ class Upstream:
             tools = None if self._inherited else tools
         self._inherited = False
         changed = tools is not self.tools or problem != self.listing_problem or not self.settled.is_set()
+        if isinstance(self.connector, McpConnector) and self.connector.profile != self.profile:
+            self.profile, changed = self.connector.profile, True
         self.tools, self.listing_problem = tools, problem
         self.settled.set()
         if changed:

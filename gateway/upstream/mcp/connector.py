@@ -6,6 +6,7 @@ from functools import partial
 
 import trio
 
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import ResourceLists, read_resource_lists
 from gateway.catalog.tool import Tool
 from gateway.config.model import Server
@@ -76,6 +77,10 @@ class McpConnector:
     @property
     def detail(self) -> str:
         return f"MCP {self.revision}" if self.revision else "MCP"
+
+    @property
+    def profile(self) -> ServerProfile:
+        return self._lister.profile
 
     async def list_tools(self) -> list[Tool]:
         return await self._lister.tools()

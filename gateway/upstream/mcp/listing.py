@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from gateway.catalog.profile import ServerProfile, read_profile
 from gateway.catalog.prompts_resources import ResourceLists, read_items, read_resource_lists
 from gateway.catalog.tool import Tool, ToolReader
 from gateway.errors import RpcError
@@ -27,6 +28,7 @@ class Lister:
     """Lists an MCP server's tools, prompts and resources."""
 
     def __init__(self, name: str, client: McpClient) -> None:
+        self.profile = ServerProfile()  # as at the latest listing of tools
         self._name = name
         self._client = client
         self._reader = ToolReader(name, self._warn)
@@ -37,6 +39,8 @@ class Lister:
         """The same list object for as long as nothing changes."""
         tools: list[Tool] = []
         await run_in_slices(self._reader.read(await self._read_pages("tools/list", "tools"), tools))
+        if session := self._client.current:
+            self.profile = read_profile(session.server_info)
         if tools != self._tools:
             self._tools = tools
         return self._tools

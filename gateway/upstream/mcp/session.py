@@ -8,7 +8,7 @@ import trio
 
 from gateway.errors import RpcError, UpstreamFailure
 from gateway.net import http_client
-from gateway.protocol import jsonrpc, modern, revisions
+from gateway.protocol import extensions, jsonrpc, modern, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.background import BackgroundTasks, best_effort
 from gateway.upstream.callbacks import ClientCallbacks, Recipient
@@ -190,7 +190,9 @@ class McpSession:
             method = "server/discover" if method == PROBE else method  # this revision has no ping
             headers = {**headers, **modern.request_headers(method, params)}
             capabilities, log_level = (
-                (callbacks.capabilities, callbacks.log_level) if callbacks else ({}, None)
+                (callbacks.capabilities, callbacks.log_level)
+                if callbacks
+                else (extensions.FOR_ALL_CALLERS, None)
             )
             params = modern.request_params(params | request.continuation, capabilities, log_level)
 

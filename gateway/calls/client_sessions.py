@@ -48,6 +48,7 @@ class ClientSession:
     inbox: Callable[[object, Principal, Mapping[str, str], Buffers], None] | None = None
     # Tells the other processes, if the session is one that they serve too.
     broadcast: Callable[..., None] | None = None
+    public_id: str = ""  # with several processes, the id that its client holds
     used: bool = False  # since its last use was written to the state
     ended: CancelEvent = field(default_factory=CancelEvent)
     streams: list[Client] = field(default_factory=list)

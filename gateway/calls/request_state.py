@@ -1,12 +1,14 @@
 """An upstream's `requestState` on its way through, between a modern client and a modern server."""
 
 from gateway.calls.request import Request
-from gateway.errors import RpcError, StateError
+from gateway.errors import RpcError
 from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.sign_in import sealed
 from gateway.store.encryption import Sealer
 
 _PREFIX = "relayed."
+LIFETIME_SECS = 3600  # of each round: time for a person to fill in a form, or to sign in somewhere
 
 
 def invalid_state() -> RpcError:
@@ -24,8 +26,8 @@ class RequestStateCodec:
     def wrap(self, request: Request, subject: str, result: Json) -> Json:
         if not isinstance(state := result.get("requestState"), str):
             return result
-        sealed = self._sealer.seal(jsonrpc.encode(state), _context(request, subject))
-        return {**result, "requestState": _PREFIX + sealed}
+        packed = sealed.pack(self._sealer, _context(request, subject), state, LIFETIME_SECS)
+        return {**result, "requestState": _PREFIX + packed}
 
     def continuation(self, request: Request, subject: str) -> Json:
         state, answers = (
@@ -34,13 +36,16 @@ class RequestStateCodec:
         )
         continuation = {} if answers is None else {"inputResponses": answers}
         if state is not None:
-            try:
-                opened = self._sealer.open(str(state).removeprefix(_PREFIX), _context(request, subject))
-            except StateError:
-                raise invalid_state() from None
-            continuation["requestState"] = jsonrpc.decode(opened)
+            continuation["requestState"] = self._open(state, _context(request, subject))
         return continuation
+
+    def _open(self, state: object, context: str) -> str:
+        if isinstance(state, str) and state.startswith(_PREFIX):
+            opened = sealed.unpack(self._sealer, context, state.removeprefix(_PREFIX))
+            if isinstance(opened, str):
+                return opened
+        raise invalid_state()
 
 
 def _context(request: Request, subject: str) -> str:
-    return f"rounds/{request.principal.id}/{subject!a}"
+    return f"relayed/{request.principal.id}/{subject!a}"

@@ -50,11 +50,14 @@ class SharedSessions:
             return session.id
         self._enable_broadcast(session)
         agreed = jsonrpc.encode([session.revision, session.capabilities, int(time.time())])
-        return f"{session.id}.{self._sealer.seal(agreed, f'session/{session.principal_id}/{session.id}')}"
+        sealed = self._sealer.seal(agreed, f"session/{session.principal_id}/{session.id}")
+        session.public_id = f"{session.id}.{sealed}"
+        return session.public_id
 
     async def find(self, public_id: str, principal_id: str) -> ClientSession:
         session_id, _, sealed = public_id.partition(".") if self._members.shared else (public_id, "", "")
-        if not self._members.shared or self._sessions.get(session_id, principal_id):
+        known = self._members.shared and self._sessions.get(session_id, principal_id)
+        if not self._members.shared or (known and known.public_id == public_id):
             return self._sessions.find(session_id, principal_id)
         try:
             revision, capabilities, opened_at = jsonrpc.decode(
@@ -74,6 +77,7 @@ class SharedSessions:
         if not self._sessions.get(session_id, principal_id):
             session = self._sessions.open(principal_id, session_id)
             session.initialize(revision, capabilities)
+            session.public_id = public_id
             session.log_level = (row and row.log_level) or session.log_level
             self._enable_broadcast(session)
         return self._sessions.find(session_id, principal_id)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.errors import StateError
 from gateway.protocol import jsonrpc
-from gateway.store.encryption import Sealer
+from gateway.store.encryption import FORMAT, Sealer
 
 
 def pack(sealer: Sealer, purpose: str, value: Any, lifetime_secs: float | None = None) -> str:
@@ -19,7 +19,7 @@ def pack(sealer: Sealer, purpose: str, value: Any, lifetime_secs: float | None =
 def unpack(sealer: Sealer, purpose: str, text: str) -> Any:
     """None if it was changed in any way, or has expired."""
     try:
-        sealed = base64.b64encode(base64.urlsafe_b64decode(text + "==")).decode()
+        sealed = FORMAT + base64.b64encode(base64.urlsafe_b64decode(text + "==")).decode()
         value, expires_at = jsonrpc.decode(sealer.open(sealed, purpose))
     except (ValueError, StateError):
         return None
@@ -27,4 +27,4 @@ def unpack(sealer: Sealer, purpose: str, text: str) -> Any:
 
 
 def _url_safe(sealed: str) -> str:
-    return sealed.rpartition(":")[2].replace("+", "-").replace("/", "_").rstrip("=")
+    return sealed.removeprefix(FORMAT).replace("+", "-").replace("/", "_").rstrip("=")

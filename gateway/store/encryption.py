@@ -19,7 +19,7 @@ from gateway.store.db import Connection
 VARIABLE = "GATEWAY_MASTER_KEY"
 _MIN_LENGTH = 16
 _NONCE_BYTES = 12
-_FORMAT = "1:"
+FORMAT = "1:"
 
 
 class Sealer:
@@ -37,14 +37,25 @@ class Sealer:
 
     def seal(self, value: bytes, place: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)
-        return _FORMAT + base64.b64encode(nonce + self._cipher.encrypt(nonce, value, place.encode())).decode()
+        return FORMAT + base64.b64encode(nonce + self._cipher.encrypt(nonce, value, place.encode())).decode()
 
     def open(self, sealed: str, place: str) -> bytes:
         try:
-            raw = base64.b64decode(sealed.removeprefix(_FORMAT))
+            raw = _decode(sealed)
             return self._cipher.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], place.encode())
         except (InvalidTag, ValueError):
             raise StateError(f"the sealed value at {place} is damaged") from None
+
+
+def _decode(sealed: str) -> bytes:
+    """Raises ValueError unless `seal` would have written exactly this text."""
+    encoded = sealed[len(FORMAT) :]
+    raw = base64.b64decode(encoded, validate=True)
+    # The decoder overlooks the last group's unused bits, and in some versions of Python surplus padding.
+    last_group = base64.b64encode(raw[-(len(raw) % 3 or 3) :]).decode()
+    if not sealed.startswith(FORMAT) or encoded[(len(raw) - 1) // 3 * 4 :] != last_group:
+        raise ValueError("not as it was sealed")
+    return raw
 
 
 def key_file_for(state: Path) -> Path:

@@ -17,5 +17,6 @@ FIRST_WITH_AUDIO = "2025-03-26"
 FIRST_WITH_LINKS = "2025-06-18"
 FIRST_WITH_ELICITATION = "2025-06-18"
 FIRST_WITH_URL_ELICITATION = "2025-11-25"
+FIRST_WITH_PRIMING = "2025-11-25"  # earlier clients fail on an event without data
 
 IMPLEMENTATION = {"name": "trio-mcp-gateway", "version": __version__}

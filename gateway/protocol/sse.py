@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 COMMENT = b": keep-alive\n\n"
+# For a stream with ids. There httpx-sse reports each blank line as an empty event, which older clients refuse.
+BARE_COMMENT = b": keep-alive\n"
+RETRY_MILLISECONDS = 1000
 
 # Legal inside JSON strings, but some clients' line splitters break on them.
 _FALSE_LINE_ENDS = [(chr(point).encode(), b"\\u%04x" % point) for point in (0x85, 0x2028, 0x2029)]
@@ -21,12 +24,19 @@ class Event:
     data: bytes
 
 
-def encode_event(data: bytes, name: bytes = b"message") -> bytes:
+def encode_event(data: bytes, name: bytes = b"message", *, event_id: bytes = b"") -> bytes:
     """One event holding one line of compact JSON, or a URI."""
     if not data.isascii():
         for raw, escaped in _FALSE_LINE_ENDS:
             data = data.replace(raw, escaped)
+    if event_id:
+        return b"event: %b\ndata: %b\nid: %b\n\n" % (name, data, event_id)
     return b"event: %b\ndata: %b\n\n" % (name, data)
+
+
+def priming_event(event_id: bytes) -> bytes:
+    """An event with no message, which tells a client where and when to resume."""
+    return b"id: %b\nretry: %d\ndata: \n\n" % (event_id, RETRY_MILLISECONDS)
 
 
 class Decoder:
@@ -38,15 +48,15 @@ class Decoder:
         self._max_event_bytes = max_event_bytes
         self._partial = bytearray()
         self._after_cr = False
-        self._at_start = True
+        self.at_start = True  # no line has been read
         self._id: str | None = None
         self._name = ""
         self._data = bytearray()  # not a list of lines, in which a short one takes many times its size
 
-    def resumed(self) -> "Decoder":
+    def resumed(self, *, keep_id: bool = True) -> "Decoder":
         """A decoder for the stream that continues this one."""
         fresh = Decoder(self._max_event_bytes)
-        fresh.last_event_id = fresh._id = self.last_event_id
+        fresh.last_event_id = fresh._id = self.last_event_id if keep_id else None
         fresh.retry_secs = self.retry_secs
         return fresh
 
@@ -77,8 +87,8 @@ class Decoder:
         return events[0] or events[1]
 
     def _parse_line(self, line: bytes) -> Event | None:
-        if self._at_start:
-            line, self._at_start = line.removeprefix(b"\xef\xbb\xbf"), False
+        if self.at_start:
+            line, self.at_start = line.removeprefix(b"\xef\xbb\xbf"), False
         if not line:
             event = Event(self._name or "message", bytes(memoryview(self._data)[:-1]))
             self._name, self._data, self.last_event_id = "", bytearray(), self._id

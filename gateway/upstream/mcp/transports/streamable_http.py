@@ -14,13 +14,13 @@ from gateway.protocol.jsonrpc import Json
 from gateway.protocol.sse import Decoder
 from gateway.upstream.credentials import TokenRejected
 from gateway.upstream.endpoint import Endpoint
-from gateway.upstream.mcp.transports import base
+from gateway.upstream.mcp.transports import base, resumption
 from gateway.upstream.mcp.transports.base import Listener
 from gateway.upstream.mcp.transports.cookies import SessionCookies
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _GET = {"accept": "text/event-stream"}
-_RESUME_SECS = 1.0
+_REPLAY_SECS = 1.0
 _STREAM_END_SECS = 0.02
 _EVENT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:event|data|id|retry|):")
 _MESSAGE_START = re.compile(rb'\{\s*+"(?:jsonrpc|id|result|error)"')
@@ -37,6 +37,8 @@ class StreamableHttpTransport:
         self._http = SessionCookies(endpoint)
         self._is_legacy = True
         self._session_headers: dict[str, str] = {}
+        self._notifications = Decoder(base.MAX_LISTING_BYTES)  # has their stream's last event id and `retry`
+        self._listen_at = 0.0
 
     @property
     def has_session(self) -> bool:
@@ -66,14 +68,10 @@ class StreamableHttpTransport:
                 return await _read_json(self._endpoint, reply, message["id"], limit, listener)
             decoder = Decoder(limit)
             response = await self._read_resumable(reply, decoder, message["id"], limit, listener)
-        while response is None and self._can_resume(decoder):
-            response, decoder = await self._resume(decoder, message["id"], limit, listener)
-        if response is None:
-            raise http_client.bad_response("ended its stream without a reply")
-        return response
+        return response or await self._resume(decoder, message["id"], limit, listener)
 
     def _can_resume(self, decoder: Decoder) -> bool:
-        return self._is_legacy and decoder.last_event_id is not None
+        return self._is_legacy and bool(resumption.resume_header(decoder))
 
     async def _read_resumable(
         self, reply: http_client.Reply, decoder: Decoder, request_id: object, limit: int, listener: Listener
@@ -85,24 +83,33 @@ class StreamableHttpTransport:
                 raise
             return None
 
-    async def _resume(
-        self, ended: Decoder, request_id: object, limit: int, listener: Listener
-    ) -> tuple[Json | None, Decoder]:
-        """Pick up a stream that ended early. This asks for a reply; it repeats no call."""
-        await trio.sleep(_RESUME_SECS if ended.retry_secs is None else max(ended.retry_secs, 0.05))
-        decoder = ended.resumed()
-        headers = {**_GET, **self._session_headers, "last-event-id": ended.last_event_id or ""}
-        with suppress(UnicodeEncodeError):
+    async def _resume(self, decoder: Decoder, request_id: object, limit: int, listener: Listener) -> Json:
+        """Pick up a stream that ended early, until the caller's time is up. This repeats no call."""
+        failures = fruitless = 0
+        while self._can_resume(decoder):
+            await trio.sleep(resumption.call_delay(decoder.retry_secs, fruitless))
+            decoder, resumed_from = decoder.resumed(), decoder.last_event_id
+            headers = {**_GET, **self._session_headers, **resumption.resume_header(decoder)}
+            status = None
             try:
                 async with self._http.request("GET", headers) as reply:
-                    if reply.status == 200 and reply.media_type == "text/event-stream":
-                        return await self._read_resumable(
-                            reply, decoder, request_id, limit, listener
-                        ), decoder
+                    status = reply.status
+                    if _is_stream(reply):
+                        failures = 0
+                        if found := await self._read_resumable(reply, decoder, request_id, limit, listener):
+                            return found
+                    else:
+                        raise http_client.bad_response(
+                            f"ended its stream without a reply, and would not resume it (HTTP {status})"
+                        )
             except UpstreamFailure as failure:
-                failure.may_have_run = True
-                raise
-        raise http_client.bad_response("ended its stream without a reply, and would not resume it")
+                failures += 1
+                may_pass = resumption.is_temporary(status) if status else failure.fault
+                if not may_pass or failures == resumption.MAX_FAILURES:
+                    failure.may_have_run = True
+                    raise
+            fruitless = fruitless + 1 if decoder.last_event_id == resumed_from else 0
+        raise http_client.bad_response("ended its stream without a reply")
 
     async def send(self, message: Json) -> None:
         async with self._http.request(
@@ -114,14 +121,65 @@ class StreamableHttpTransport:
                 await reply.read(4096)
 
     async def listen(self, listener: Listener, opened: Callable[[], None]) -> None:
-        async with self._http.request("GET", {**_GET, **self._session_headers}) as reply:
-            if reply.status >= 500 or reply.status in (409, 429):
+        await trio.sleep_until(self._listen_at)
+        while True:
+            began = trio.current_time()
+            try:
+                if resumption.resume_header(self._notifications):
+                    await self._listen_resumed(listener, opened)
+                else:
+                    await self._listen_once(listener, opened, {})
+            finally:
+                now, retry_secs = trio.current_time(), self._notifications.retry_secs
+                self._listen_at = now + resumption.listen_delay(retry_secs, now - began)
+            if retry_secs is None:
+                return  # and the caller backs off, as it does after a failure
+            await trio.sleep_until(self._listen_at)
+
+    async def _listen_once(
+        self, listener: Listener, opened: Callable[[], None], resume: Mapping[str, str]
+    ) -> None:
+        async with self._http.request("GET", {**_GET, **self._session_headers, **resume}) as reply:
+            if resumption.is_temporary(reply.status) and not (resume and reply.status == 500):
                 raise http_client.bad_response(f"answered HTTP {reply.status}")
-            if reply.status != 200 or reply.media_type != "text/event-stream":
+            if not _is_stream(reply):
                 raise base.RequestRejected("offers no event stream")
+            decoder = self._notifications = self._notifications.resumed(keep_id=bool(resume))
             opened()
-            limit = base.MAX_LISTING_BYTES
-            await _read_stream(self._endpoint, reply, Decoder(limit), None, limit, listener)
+            with suppress(http_client.BrokenReply):
+                await _read_stream(self._endpoint, reply, decoder, None, base.MAX_LISTING_BYTES, listener)
+
+    async def _listen_resumed(self, listener: Listener, opened: Callable[[], None]) -> None:
+        """Ask for what was missed. If that brings nothing, ask for a new stream too.
+
+        Servers that do not know the id may refuse it, end the stream at once, or hold it open and never use it.
+        One whose resumed stream is in use refuses the second with 409.
+        """
+        resume, ended = resumption.resume_header(self._notifications), trio.Event()
+        failure: UpstreamFailure | None = None
+
+        async def read_resumed() -> None:
+            nonlocal failure
+            try:
+                await self._listen_once(listener, opened, resume)
+            except UpstreamFailure as error:
+                failure = error
+            ended.set()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(read_resumed)
+            with trio.move_on_after(_REPLAY_SECS):
+                await ended.wait()
+            ended_at_once, resumed = ended.is_set(), self._notifications
+            if not ended_at_once and resumption.resume_header(resumed) == resume:
+                with suppress(UpstreamFailure):
+                    await self._listen_once(listener, opened, {})
+                    nursery.cancel_scope.cancel()
+        if isinstance(failure, base.RequestRejected) or (ended_at_once and not failure and resumed.at_start):
+            self._notifications = self._notifications.resumed(keep_id=False)
+            await self._listen_once(listener, opened, {})
+        elif failure:
+            raise failure
 
     async def close(self) -> None:
         if self.has_session:
@@ -136,6 +194,10 @@ class StreamableHttpTransport:
 
     async def _read_error(self, reply: http_client.Reply, request: Json | None) -> Json:
         return await base.read_error(reply, self._endpoint, request, self.has_session)
+
+
+def _is_stream(reply: http_client.Reply) -> bool:
+    return reply.status == 200 and reply.media_type == "text/event-stream"
 
 
 async def _correct_media_type(reply: http_client.Reply) -> None:
@@ -242,7 +304,9 @@ async def _read_stream(
         except UpstreamFailure as failure:
             if request_id is not None and base.guess_request_id(event.data, failure) == request_id:
                 raise
-            unreadable = failure
+            # After other text, such as a priming event that is not empty, a resumed stream may bring the reply.
+            if not decoder.last_event_id or b'"result"' in event.data or b'"error"' in event.data:
+                unreadable = failure
             continue
         if response := await _find_response(messages, request_id, listener):
             # A stream read to its end leaves its connection reusable.

@@ -63,6 +63,7 @@ from gateway.fleet.restarts import Restarts
 from gateway.fleet.timeline import Timeline
 from gateway.mcp_server.forwarding import Forwarder
 from gateway.mcp_server.methods import Methods
+from gateway.mcp_server.replay import Replays
 from gateway.mcp_server.server import McpServer
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.mcp_server.subscriptions import Subscriptions
@@ -193,11 +194,13 @@ class Services:
         )
         untraced = forwarder.answer if members.shared else methods.answer
         answer = TracedMethods(exports, untraced, methods.names).answer
+        replays = Replays(sessions, shared_sessions, bus, budgets.replies)
         self.mcp = mcp = McpServer(
             answer,
             sessions,
             shared_sessions,
             subscriptions,
+            replays,
             limits,
             budgets,
             fleet,
@@ -242,6 +245,7 @@ class Services:
         bus.handlers = {
             "request": forwarder.on_forwarded_request,
             "stream": mcp.on_forwarded_post,
+            "resume": replays.on_forwarded_follow,
             "session": shared_sessions.on_update,
             "catch_up": sync.on_broadcast,
             "people": directory.on_change,
@@ -267,6 +271,7 @@ class Services:
             runners.run,
             bus.run,
             shared_sessions.run,
+            replays.run,
             manager.watch,
             sync.run,
             ApprovalSweeper(approvals, executor, authenticator, sessions, fleet, status.draining).run,

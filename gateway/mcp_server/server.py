@@ -18,6 +18,7 @@ from gateway.errors import RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.mcp_server import batches
 from gateway.mcp_server.forwarding import adopt_sender, describe_sender
+from gateway.mcp_server.replay import Replays
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.mcp_server.subscriptions import Subscriptions
 from gateway.protocol.jsonrpc import Json
@@ -32,6 +33,7 @@ class McpServer:
     sessions: ClientSessions
     shared_sessions: SharedSessions
     subscriptions: Subscriptions
+    replays: Replays
     limits: Callable[[], Limits]
     budgets: BufferBudgets
     _fleet: Fleet
@@ -40,6 +42,13 @@ class McpServer:
 
     def offers_server(self, principal: Principal, server: str) -> bool:
         return self._fleet.catalog.offers_server(principal.group, server)
+
+    async def prepare_lists(self, principal: Principal) -> None:
+        await self._fleet.prepare_fingerprints(principal)
+
+    def list_fingerprints(self, principal: Principal) -> dict[str, bytes]:
+        """By kind of list. Call `prepare_lists` first, which does the work in slices."""
+        return self._fleet.fingerprints(self._authenticator.refreshed(principal))
 
     async def wait_until_closing(self, principal: Principal, *events: CancelEvent) -> None:
         """Wait until an idle stream must end: at shutdown, when its caller loses access, or on an event."""

@@ -17,10 +17,11 @@ from gateway.mcp_server.batches import invalid
 from gateway.mcp_server.server import McpServer
 from gateway.offload import large_json, pool
 from gateway.pacing import BULK_SHARE, Pacer
-from gateway.protocol import jsonrpc, modern, revisions
+from gateway.protocol import jsonrpc, modern, revisions, sse
 from gateway.protocol.json_folding import TooManyValues
 from gateway.protocol.jsonrpc import Json
 from gateway.web.http.exchange import Exchange
+from gateway.web.mcp import list_versions
 from gateway.web.mcp.event_stream import EventStream
 
 MAX_STREAMS_PER_SESSION = 4
@@ -127,7 +128,12 @@ async def _join_batch(replies: list[bytes | None]) -> bytes:
 
 @asynccontextmanager
 async def session_stream(
-    server: McpServer, exchange: Exchange, principal: Principal, session: ClientSession
+    server: McpServer,
+    exchange: Exchange,
+    principal: Principal,
+    session: ClientSession,
+    *,
+    with_ids: bool = False,
 ) -> AsyncIterator[EventStream]:
     """A stream that carries the session's announcements, for as long as it is the session's newest."""
     if len(session.streams) >= MAX_STREAMS_PER_SESSION:
@@ -135,14 +141,28 @@ async def session_stream(
         raise RpcError(jsonrpc.INVALID_REQUEST, text, status=429)
     async with trio.open_nursery() as nursery:
         stream = EventStream(exchange, nursery, server.budgets.replies, principal.id)
+        told: dict[str, bytes] = {}  # the fingerprints of the lists, as far as this stream has announced them
 
         def announce(method: str, params: Json) -> None:
             if session.streams[-1:] == [stream]:
                 session.notify(jsonrpc.notification(method, params))
+                if with_ids:
+                    kind = method.split("/")[1]
+                    told[kind] = server.list_fingerprints(principal)[kind]
+                    stream.put(sse.priming_event(list_versions.event_id(told)))
+
+        async def announce_changes() -> None:
+            if with_ids:
+                await server.prepare_lists(principal)
+                told.update(server.list_fingerprints(principal))
+                for kind in list_versions.changed_since(exchange.headers.get("last-event-id", ""), told):
+                    stream.notify(jsonrpc.notification(f"notifications/{kind}/list_changed", {}))
+                stream.put(sse.priming_event(list_versions.event_id(told)))
+            await server.subscriptions.announce_list_changes(principal, modern.LISTS, announce)
 
         session.streams.append(stream)
         nursery.start_soon(stream.watch)
-        nursery.start_soon(server.subscriptions.announce_list_changes, principal, modern.LISTS, announce)
+        nursery.start_soon(announce_changes)
         try:
             yield stream
         finally:

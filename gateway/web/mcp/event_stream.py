@@ -1,6 +1,7 @@
 """An event stream to one client. Writers never wait for it, so a slow reader holds up no one else."""
 
 from collections import deque
+from collections.abc import Callable
 
 import trio
 
@@ -47,21 +48,38 @@ class EventStream:
         self._pumping = False
         self._comment_at = trio.current_time() + KEEP_ALIVE_SECS
 
-    async def watch(self) -> None:
+    async def watch(self, keep_alive: Callable[[], None] | None = None) -> None:
         """Returns when the client has gone. Meanwhile, comments keep proxies from closing the stream."""
         while not self.gone.is_set():
             with trio.move_on_at(self._comment_at):
                 await self._exchange.wait_until_gone()
                 self.gone.set()
             self._comment_at = trio.current_time() + KEEP_ALIVE_SECS
-            if not self._backlog:
+            if self._backlog:
+                continue
+            if keep_alive:
+                keep_alive()
+            else:
                 self.put(sse.COMMENT)
+
+    async def was_cut(self) -> bool:
+        """Whether the client is known by now to have gone. Call it after `watch` has stopped."""
+        with trio.move_on_after(0):
+            await self._exchange.wait_until_gone()
+            self.gone.set()
+        return self.gone.is_set()
+
+    def has_room(self, size: int) -> bool:
+        """Whether it can take a notification of this size."""
+        keeping_up = not self._backlog_bytes and size <= SMALL_BYTES
+        return keeping_up or (
+            self._backlog_bytes < MAX_NOTIFICATION_BACKLOG and Lease(self._budget, self._caller).fits(size)
+        )
 
     def notify(self, message: Json) -> None:
         if self._backlog_bytes < MAX_NOTIFICATION_BACKLOG:
             data = jsonrpc.encode(message)
-            keeping_up = not self._backlog_bytes and len(data) <= SMALL_BYTES
-            if keeping_up or Lease(self._budget, self._caller).fits(len(data)):
+            if self.has_room(len(data)):
                 self.send(data)
 
     def send(self, message: bytes) -> None:

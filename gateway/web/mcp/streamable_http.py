@@ -11,11 +11,12 @@ from gateway.calls.client_sessions import ClientSession, session_not_found
 from gateway.calls.request import Request
 from gateway.errors import RpcError
 from gateway.mcp_server import batches
+from gateway.mcp_server.replay import EventId
 from gateway.mcp_server.server import McpServer
 from gateway.protocol import jsonrpc, modern, revisions, sse
 from gateway.protocol.jsonrpc import Json
 from gateway.web.http.exchange import Exchange
-from gateway.web.mcp import common
+from gateway.web.mcp import common, resumption
 from gateway.web.mcp.event_stream import EventStream
 
 Answer = tuple[int, bytes | None]
@@ -108,13 +109,17 @@ async def _post_legacy(
         await _initialize(server, exchange, principal, body, buffers)
         return
 
+    call = session and resumption.ResumableCall(server, principal, session, jsonrpc.id_of(body))
+
     async def work(stream: EventStream) -> Answer:
-        reply = await posted.answer(body, stream)
-        if reply is None and isinstance(body, dict) and jsonrpc.is_request(body):
+        if call:
+            call.stream = stream
+        reply = await posted.answer(body, call or stream)
+        if reply is None and not stream.begun and isinstance(body, dict) and jsonrpc.is_request(body):
             stream.put(sse.COMMENT)  # a cancelled request gets a stream that ends without a response
         return 200, reply
 
-    await _reply(server, exchange, buffers, work, leaving_cancels=False)
+    await _reply(server, exchange, buffers, work, leaving_cancels=False, call=call)
 
 
 async def _initialize(
@@ -144,32 +149,41 @@ async def _reply(
     work: Callable[[EventStream], Awaitable[Answer]],
     *,
     leaving_cancels: bool,
+    call: resumption.ResumableCall | None = None,
 ) -> None:
     """Answer with plain JSON, unless `work` has something to say first, or the client takes only events."""
     status, reply, accepts = 200, None, exchange.accepts
-    async with trio.open_nursery() as nursery:
-        stream = EventStream(
-            exchange, nursery, server.budgets.replies, buffers.reply.caller, streams=accepts.events
-        )
+    try:
+        async with trio.open_nursery() as nursery:
+            stream = EventStream(
+                exchange, nursery, server.budgets.replies, buffers.reply.caller, streams=accepts.events
+            )
 
-        async def watch() -> None:
-            await stream.watch()
-            if leaving_cancels:
+            async def watch() -> None:
+                await stream.watch(call.keep_alive if call else None)
+                if leaving_cancels:
+                    nursery.cancel_scope.cancel()
+
+            exchange.disconnect_signal.set_callback(lambda: nursery.start_soon(watch))
+            try:
+                status, reply = await work(stream)
+            finally:
+                exchange.disconnect_signal.set_callback(None)
+            if call and call.log:
+                call.log.end(reply)
+                reply = None
+                buffers.reply.set(0)
+            # A stream's status is always 200, so an error with another stays JSON.
+            elif reply and (stream.begun or (status == 200 and not accepts.json)):
+                stream.send(reply)
+                reply = None  # the stream now holds and counts a copy
+                buffers.reply.set(0)
+            stream.streams = False
+            if nursery.child_tasks:
                 nursery.cancel_scope.cancel()
-
-        exchange.disconnect_signal.set_callback(lambda: nursery.start_soon(watch))
-        try:
-            status, reply = await work(stream)
-        finally:
-            exchange.disconnect_signal.set_callback(None)
-        # A stream's status is always 200, so an error with another stays JSON.
-        if reply and (stream.begun or (status == 200 and not accepts.json)):
-            stream.send(reply)
-            reply = None  # the stream now holds and counts a copy
-            buffers.reply.set(0)
-        stream.streams = False
-        if nursery.child_tasks:
-            nursery.cancel_scope.cancel()
+    finally:
+        if call and call.log:
+            await call.keep(call.log)
     if stream.begun:
         await stream.finish()
     elif not stream.gone.is_set():
@@ -198,7 +212,11 @@ async def _required_session(server: McpServer, exchange: Exchange, principal: Pr
 
 async def get(server: McpServer, exchange: Exchange, principal: Principal) -> None:
     session = await _required_session(server, exchange, principal)
-    async with common.session_stream(server, exchange, principal, session) as stream:
+    if last := EventId.parse(exchange.headers.get("last-event-id", "")):
+        await resumption.resume(server, exchange, principal, session, last)
+        return
+    with_ids = session.revision >= revisions.FIRST_WITH_PRIMING
+    async with common.session_stream(server, exchange, principal, session, with_ids=with_ids) as stream:
         stream.put(sse.COMMENT)
         await server.wait_until_closing(principal, session.ended, stream.gone)
 

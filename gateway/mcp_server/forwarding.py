@@ -35,6 +35,7 @@ from gateway.store.db import Connection, Database
 
 _MAX_CACHED_OWNERS = 20_000
 _MAX_ATTEMPTS = 3
+_RETURN_CHECK_SECS = 0.25
 _SUBSCRIPTIONS = ("resources/subscribe", "resources/unsubscribe")
 
 
@@ -56,7 +57,13 @@ class _RemoteClient:
         self.gone = CancelEvent()
         self.streams = streams
         self._rpc = rpc
-        rpc.on_message = lambda _: self.gone.set()
+        rpc.on_message = self._on_connection_change
+
+    def _on_connection_change(self, message: Json) -> None:
+        if message["gone"]:
+            self.gone.set()
+        elif self.gone.is_set():
+            self.gone = CancelEvent()
 
     def send(self, message: bytes) -> None:
         self._rpc.send({"send": message.decode()})
@@ -208,8 +215,13 @@ class Forwarder:
         }
 
         async def report_disconnect() -> None:
-            await client.gone.wait()
-            rpc.send({"gone": True})
+            while True:
+                await client.gone.wait()
+                rpc.send({"gone": True})
+                # A client that resumes its stream has a new `gone`. That is too rare for an event on every client.
+                while client.gone.is_set():  # noqa: ASYNC110
+                    await trio.sleep(_RETURN_CHECK_SECS)
+                rpc.send({"gone": False})
 
         reply, withdrawn = None, False
         async with trio.open_nursery() as nursery:

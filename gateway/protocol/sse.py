@@ -80,6 +80,8 @@ class Decoder:
 
     def unfinished(self) -> Event | None:
         """At the end of the stream, the event that lacks its blank line. It may have been cut short."""
+        if not self._partial and not self._data:
+            return None
         last_event_id, events = self.last_event_id, []
         for line in (bytes(self._partial), b""):
             events.append(self._parse_line(line))

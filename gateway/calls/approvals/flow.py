@@ -127,13 +127,12 @@ class ApprovalFlow:
         async with self._repository.waiting_or_voiding(request, approval.id) as waiters:
             if approval.state == "pending":
                 status = f"Waiting for approval at {self._notifier.link_to(approval)}"
+                gone = request.client.gone
                 async with reporting_progress(request, status):
-                    with (
-                        request.audit.awaiting_approval(),
-                        request.client.gone.cancels(),
-                        trio.move_on_after(secs),
-                    ):
+                    with request.audit.awaiting_approval(), gone.cancels(), trio.move_on_after(secs):
                         await waiters.decided.wait()
+                if gone.is_set() and waiters.count == 1:  # now, so that a caller who resumes is told so
+                    await self._repository.void(approval.id, "its caller went away")
                 approval = await self._repository.current(approval.id)
             if approval.state == "pending":
                 return messages.awaiting_console(approval, self._notifier.link_to(approval))
@@ -167,7 +166,8 @@ class ApprovalFlow:
 
     async def _resume(self, request: Request, call: AuthorizedCall) -> Answer:
         """A modern client has come back with its user's answer to `_input_required`."""
-        sealed = str(request.params["requestState"]).removeprefix(_STATE_PREFIX)
+        state = str(request.params["requestState"])
+        sealed = state.removeprefix(_STATE_PREFIX) if state.startswith(_STATE_PREFIX) else ""
         try:
             approval_id = self._repository.sealer.open(sealed, _STATE_CONTEXT).decode()
         except StateError:

@@ -89,7 +89,7 @@ class Playground:
         if asker.role == "admin":  # it wakes deferred servers, and an auditor makes no connection
             await self.fleet.load_for(principal)
         await run_in_slices(self.fleet.view(principal).preparation)
-        listed: Json = jsonrpc.decode(self.fleet.view(principal).listing(False), max_depth=600)
+        listed: Json = jsonrpc.decode(self.fleet.view(principal).listing(False, for_host=True), max_depth=600)
         return listed
 
     async def _send(self, principal: Principal, method: str, params: Json | None, entry: AuditEntry) -> Json:

@@ -68,7 +68,7 @@ class AuthorizedCall:
 
 @dataclass(slots=True)
 class ResourceRequest:
-    """A request about prompts or resources, to a server that the caller is granted whole."""
+    """A request about prompts or resources, to a server that the caller is granted whole, or for a tool's view."""
 
     method: str
     name: str
@@ -79,6 +79,7 @@ class ResourceRequest:
     approval: None = None
     account: Account | None = None
     held: None = None
+    view: str | None = None  # its URI, if it is read by the right to its tool
 
     @property
     def source(self) -> str:
@@ -102,13 +103,21 @@ class Authorizer:
 
     async def find(self, request: Request, name: str) -> ExposedTool:
         """Look the name up among the caller's tools, waiting for a server that has yet to list its own."""
+        # Whatever comes through `call_tool` or code was written by the model.
+        is_direct = not request.is_nested and name == request.params.get("name")
         while True:
             view = self._fleet.view(self._authenticator.refreshed(request.principal))
             if not view.tools_prepared:
                 # Sliced, since a group may have thousands of tools, and hundreds of groups may be new at once.
                 await run_in_slices(view.tool_preparation)
                 view = self._fleet.view(self._authenticator.refreshed(request.principal))
-            if exposed := view.find(name):
+            exposed = view.find(name)
+            if exposed and not is_direct and not exposed.tool.is_visible_to("model"):
+                raise UnknownTool(name)
+            if not exposed and is_direct and not view.unlisted_server_for(name):
+                exposed = await self._find_for_view(request, name)
+                view = self._fleet.view(self._authenticator.refreshed(request.principal))
+            if exposed:
                 self._fleet.upstreams[exposed.tool.server].wake()
                 request.audit.server, request.audit.tool = exposed.tool.server, exposed.tool.dotted
                 return exposed
@@ -125,6 +134,13 @@ class Authorizer:
                 raise _not_listed(upstream)
             upstream.wake()
             await upstream.tried.wait()
+
+    async def _find_for_view(self, request: Request, name: str) -> ExposedTool | None:
+        if request.is_from_host:  # it may have had its list from another process
+            await self._fleet.load_for_search(request.principal)
+        exposed = self._fleet.view(self._authenticator.refreshed(request.principal)).find_for_view(name)
+        request.from_view = exposed is not None
+        return exposed
 
     async def authorize(
         self, request: Request, exposed: ExposedTool, name: str, arguments: Json
@@ -178,7 +194,8 @@ class Authorizer:
         if call.catalog is self._fleet.catalog and principal is request.principal and held == call.held:
             return call
         if isinstance(call, ResourceRequest):
-            if server not in self._fleet.resource_router(principal).resource_lists:
+            is_granted = server in self._fleet.resource_router(principal).resource_lists
+            if not (is_granted or call.view in self._fleet.view(principal).views.get(server, ())):
                 raise UnknownTool(call.label)
             upstream = self._fleet.upstreams[server]
             call = replace(call, upstream=upstream, headers=forwarded_headers(request, upstream))

@@ -1,4 +1,7 @@
-"""Prompts, resources and completion. They need a grant of the whole server, and take the tools' own path."""
+"""Prompts, resources and completion. They take the tools' own path.
+
+They need a grant of the whole server, except for the view of a tool, which comes with that tool.
+"""
 
 import logging
 from dataclasses import replace
@@ -91,6 +94,8 @@ class PromptsAndResources:
             for name in self._own_servers(request, router, request.method)
             for item in await self._own_items(request, name, request.method)
         ]
+        if field == "resources":
+            own += self._listed_views(request, router)
         if own or key not in encoded:
             if field == "prompts":
                 items = [{**prompt, "name": name} for name, (_, prompt) in router.prompts.items()]
@@ -101,6 +106,18 @@ class PromptsAndResources:
                 return await self._pipeline.guardrails.redact_list(request, result)
             encoded[key] = encode_result(request, result)
         return await self._pipeline.guardrails.redact_list(request, encoded[key])
+
+    def _listed_views(self, request: Request, router: ResourceRouter) -> list[Json]:
+        """The views of the caller's tools, at servers that it is not granted whole. Hosts read their `_meta` here."""
+        views = self._fleet.view(self._authenticator.refreshed(request.principal)).views
+        return [
+            item if request.principal.server else {**item, "uri": router.public_uri(server, uri)}
+            for server, uris in views.items()
+            if server not in router.resource_lists and server not in self._fleet.catalog.hidden
+            if (lists := self._fleet.upstreams[server].resource_lists)
+            for uri in sorted(uris)
+            if (item := lists.views.get(uri))
+        ]
 
     def _own_servers(self, request: Request, router: ResourceRouter, method: str) -> list[str]:
         """The servers with this list at which the caller has an account of their own."""
@@ -152,9 +169,13 @@ class PromptsAndResources:
 
     async def _read_resource(self, request: Request) -> Json:
         router, asked = await self._router(request), request.params.get("uri")
-        server, uri = route_resource(request, router, asked)
+        view = self._fleet.view(self._authenticator.refreshed(request.principal))
+        views = view.views_at(asked) if isinstance(asked, str) else []
+        if len(views) > 1:
+            raise _not_found(str(asked))
+        server, uri = views[0] if views else route_resource(request, router, asked)
         try:
-            result = await self._send(request, server, "", {"uri": uri})
+            result = await self._send(request, server, "", {"uri": uri}, view=uri if views else None)
         except RpcError as error:
             if (
                 error.code == jsonrpc.INVALID_PARAMS
@@ -191,10 +212,12 @@ class PromptsAndResources:
             {"ref": {**reference, key: own}, **_picked(request.params, "argument", "context")},
         )
 
-    async def _send(self, request: Request, server: str, name: str, params: Json) -> Json:
+    async def _send(
+        self, request: Request, server: str, name: str, params: Json, view: str | None = None
+    ) -> Json:
         if (upstream := self._fleet.upstreams.get(server)) is None:
             raise CallFailure("unavailable", f"The server {server} has been removed. The call did not run.")
-        call = ResourceRequest(request.method, name, params, upstream, self._fleet.catalog, {})
+        call = ResourceRequest(request.method, name, params, upstream, self._fleet.catalog, {}, view=view)
         request.audit.server, request.audit.tool, request.audit.arguments = server, call.label, params
         await self._pipeline.guardrails.check_resource_request(request, call)
         call.headers = forwarded_headers(request, upstream)
@@ -217,9 +240,14 @@ def route_resource(request: Request, router: ResourceRouter, uri: Any) -> tuple[
     server = request.principal.server
     found = (server, uri) if server and server in router.resource_lists else router.route(uri)
     if found is None:
-        text = "Resource not found. If several servers could hold it, write gateway://SERVER/URI."
-        raise RpcError(translate.RESOURCE_NOT_FOUND, text, {"uri": uri})
+        raise _not_found(uri)
     return found
+
+
+def _not_found(uri: str) -> RpcError:
+    form = "ui://gateway/SERVER/..." if uri.startswith("ui://") else "gateway://SERVER/URI"
+    text = f"Resource not found. If several servers could hold it, write {form}."
+    return RpcError(translate.RESOURCE_NOT_FOUND, text, {"uri": uri})
 
 
 def _message_for(request: Request, router: ResourceRouter, server: str, message: Any) -> Any:

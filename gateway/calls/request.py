@@ -11,7 +11,7 @@ from gateway.calls.client_sessions import Client, ClientSession
 from gateway.calls.outcome import Outcome, Reply
 from gateway.observability.audit import AuditEntry
 from gateway.policy.labels import Labels
-from gateway.protocol import revisions
+from gateway.protocol import extensions, revisions
 from gateway.protocol.jsonrpc import Json, RequestId
 from gateway.upstream.connector import Owner
 
@@ -44,10 +44,16 @@ class Request:
     redaction: "Detection | None" = None
     result_checks: tuple[OutsideCheck, ...] = ()
     progress_sent: int = 0  # the gateway's own notifications, while the call was held for approval
+    from_view: bool = False  # it named its tool as only an MCP Apps view does
 
     @property
     def is_modern(self) -> bool:
         return self.revision == revisions.MODERN
+
+    @property
+    def is_from_host(self) -> bool:
+        """Whether its client can show MCP Apps."""
+        return extensions.declares(self.capabilities, extensions.APPS)
 
     @property
     def is_nested(self) -> bool:

@@ -54,7 +54,7 @@ class ResultBudget:
         """The bytes that this call's reply may take, or None if it has no budget."""
         view = self._fleet.view(request.principal)
         tokens = view.group.settings.result_budget_tokens
-        if tokens is None or request.principal.server or request.is_nested:
+        if tokens is None or request.principal.server or request.is_nested or request.from_view:
             return None
         exposed = view.find(request.audit.tool) if request.audit.server else None
         return None if exposed and exposed.tool.has_view else tokens * BYTES_PER_TOKEN

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from gateway.catalog import budget
+from gateway.catalog import budget, instructions, view_uris
 from gateway.catalog.groups import MAX_CACHED_WEIGHT, MIN_WEIGHT, NO_ACCESS, Combinations, GroupPolicy
 from gateway.catalog.lru_cache import LruCache
 from gateway.catalog.profile import ServerProfile
@@ -17,6 +17,8 @@ from gateway.policy.rate_limit import BYTES_PER_TOKEN
 from gateway.protocol import jsonrpc, modern
 
 log = logging.getLogger("gateway")
+
+_INSTRUCTIONS_SHARE = 0.25  # the most that they take of a context budget
 
 
 class BuiltinDefinition(Protocol):
@@ -36,7 +38,7 @@ class GroupView:
     def __init__(self, catalog: "Catalog", group: GroupPolicy) -> None:
         self.group = group
         self._catalog = catalog
-        self._listings: dict[bool, bytes] = {}
+        self._listings: dict[tuple[bool, bool], bytes] = {}
         self.tools_prepared = False
         # Run this first, in slices, and a list takes little time. Tasks that run it together share the work.
         self.preparation = self._prepare()
@@ -72,6 +74,37 @@ class GroupView:
                 if other := self.group.unlisted_name(tool.server, tool.name, openapi=tool.from_openapi):
                     table.setdefault(other, exposed)
         return table
+
+    @cached_property
+    def app_tools(self) -> dict[str, AllowedTools]:
+        """The group's tools of each server at which one of them belongs to an MCP App."""
+        allowed_tools = (
+            self._allowed_of(server_tools) for server_tools in self.servers if server_tools.app_tools
+        )
+        return {allowed.server: allowed for allowed in allowed_tools if allowed.app_tools}
+
+    def _allowed_of(self, server_tools: ServerTools) -> AllowedTools:
+        return server_tools.allowed_for(self.group)
+
+    def find_for_view(self, name: str) -> ExposedTool | None:
+        """The one tool that a view can mean by this name. A view knows only its server's own names."""
+        named = (allowed.tools.get(name) for allowed in self.app_tools.values())
+        offered = [exposed for exposed in named if exposed and exposed.tool.is_visible_to("app")]
+        return offered[0] if len(offered) == 1 else None
+
+    @cached_property
+    def views(self) -> dict[str, frozenset[str]]:
+        """By server, its own URIs of the views of the group's tools."""
+        return {
+            server: frozenset(uri for exposed in allowed.app_tools for uri in exposed.tool.views)
+            for server, allowed in self.app_tools.items()
+        }
+
+    def views_at(self, uri: str) -> list[tuple[str, str]]:
+        """Each of `views` that a client could mean by this URI, with its server."""
+        named = view_uris.unqualified(uri)
+        candidates = [named] if named else [(server, uri) for server in self.views]
+        return [(server, own) for server, own in candidates if own in self.views.get(server, ())]
 
     def unlisted_server_for(self, name: str) -> str | None:
         """The server that has yet to list its tools, if `name` could be a permitted one of them."""
@@ -136,22 +169,56 @@ class GroupView:
         return {name: settings for own in profiles if own for name, settings in own.extensions.items()}
 
     @cached_property
+    def instructions(self) -> dict[str, str]:
+        """Those of the servers that the group can use, by server, in order of priority."""
+        return {
+            tools.name: text
+            for tools in sorted(self.servers, key=lambda tools: tools.settings.priority)
+            if (profile := self._catalog.profiles.get(tools.name))
+            and (text := profile.instructions)
+            and tools.name not in self._catalog.hidden
+            and (tools.name in self.whole_servers or self._allowed_of(tools).tools)
+        }
+
+    @cached_property
+    def instruction_bytes(self) -> int:
+        """The room for the joined instructions. It comes out of a context budget, after the built-in tools."""
+        if (tokens := self.group.settings.context_budget_tokens) is None:
+            return instructions.MAX_BYTES
+        if not self.instructions:
+            return 0
+        needed = instructions.size_of(instructions.join(self.instructions))
+        if self.group.settings.redact:  # a marker may be longer than what it replaces
+            needed = min(2 * needed, instructions.MAX_BYTES)
+        total, tools = tokens * BYTES_PER_TOKEN, sum(len(allowed.tools) for allowed in self.listed_servers)
+        spare = total - len(b"[") - sum(len(tool) + 1 for tool in self._encoded_builtins(tools + 1))
+        return max(0, min(needed, int(total * _INSTRUCTIONS_SHARE), spare))
+
+    @cached_property
     def fingerprint(self) -> bytes:
         """Changes when, and only when, this group's list does."""
         if self.group.settings.context_budget_tokens is not None:
-            return hashlib.sha256(self.listing(False)).digest()
+            return hashlib.sha256(self.listing(False, for_host=True)).digest()
         parts = [*self._encoded_builtins(0), *(allowed.digest for allowed in self.listed_servers)]
-        return hashlib.sha256(b"".join(parts)).digest()
+        return hashlib.sha256(b"".join([*parts, *self._app_only[False]])).digest()
 
-    def listing(self, is_modern: bool) -> bytes:
-        """The encoded result of `tools/list`."""
-        if listing := self._listings.get(is_modern):
+    @cached_property
+    def _app_only(self) -> tuple[list[bytes], list[bytes]]:
+        """Encoded, and indexed by `is_modern`. They never reach the model, so they cost no budget."""
+        pairs = [exposed.encoded for allowed in self.listed_servers for exposed in allowed.app_only]
+        return [pair[False] for pair in pairs], [pair[True] for pair in pairs]
+
+    def listing(self, is_modern: bool, *, for_host: bool = False) -> bytes:
+        """The encoded result of `tools/list`. Only a host of MCP Apps knows to hide app-only tools from its model."""
+        app_only = self._app_only[is_modern] if for_host else []
+        key = is_modern, bool(app_only)
+        if listing := self._listings.get(key):
             return listing
         rest = b"," + jsonrpc.encode(modern.stamp(modern.UNCACHED))[1:] if is_modern else b"}"
-        listing = b'{"tools":[%b]%b' % (b",".join(self._encoded_tools(is_modern)), rest)
+        listing = b'{"tools":[%b]%b' % (b",".join(self._encoded_tools(is_modern) + app_only), rest)
         # With no budget a list may take megabytes and is quick to join, so combinations do not each keep one.
         if not self.group.is_combination or self.group.settings.context_budget_tokens is not None:
-            self._listings[is_modern] = listing
+            self._listings[key] = listing
         return listing
 
     def _encoded_tools(self, is_modern: bool) -> list[bytes]:
@@ -159,19 +226,19 @@ class GroupView:
         if tokens is None:
             return [
                 *self._encoded_builtins(0),
-                *(allowed.encoded(is_modern) for allowed in self.listed_servers),
+                *(allowed.encoded(is_modern) for allowed in self.listed_servers if allowed.for_model),
             ]
         entries = [entry for allowed in self.listed_servers for entry in allowed.entries(is_modern)]
         # The note on unlisted tools takes room too. Try without it first, then reserve room for it.
         for most_unlisted in (0, len(entries) + 1):
             own = sum(len(tool) + 1 for tool in self._encoded_builtins(most_unlisted))
-            kept = budget.fit(entries, tokens * BYTES_PER_TOKEN - len(b"[") - own)
+            kept = budget.fit(entries, tokens * BYTES_PER_TOKEN - self.instruction_bytes - len(b"[") - own)
             if len(kept) == len(entries):
                 break
         return [*self._encoded_builtins(len(entries) - len(kept)), *kept]
 
     def _encoded_builtins(self, unlisted: int) -> list[bytes]:
-        servers = [allowed.server for allowed in self.listed_servers]
+        servers = [allowed.server for allowed in self.listed_servers if allowed.for_model]
         offered = (tool for tool in self._catalog.builtins if tool.name in self.builtins)
         return [jsonrpc.encode(tool.definition(servers, unlisted)) for tool in offered]
 
@@ -182,6 +249,7 @@ class ServerView(GroupView):
     def __init__(self, catalog: "Catalog", group: GroupPolicy, server_tools: ServerTools) -> None:
         super().__init__(catalog, group)
         self.builtins = frozenset()
+        self.instruction_bytes = 0  # they are passed as they are
         self._server_tools = server_tools
         self.servers = [server_tools] if server_tools in self.servers else []
 
@@ -195,6 +263,12 @@ class ServerView(GroupView):
 
     def find(self, name: str) -> ExposedTool | None:
         return self._allowed.tools.get(name) or self._with_prefix(name)
+
+    def _allowed_of(self, server_tools: ServerTools) -> AllowedTools:
+        return self._allowed
+
+    def views_at(self, uri: str) -> list[tuple[str, str]]:
+        return [(server, uri) for server, own in self.views.items() if uri in own]
 
     def _with_prefix(self, name: str) -> ExposedTool | None:
         server, _, tool = name.partition(".")
@@ -231,6 +305,7 @@ class Catalog:
         chat_fallback: bool = False,
         combinations: Combinations | None = None,
         profiles: Mapping[str, ServerProfile] | None = None,
+        view_owners: view_uris.ViewOwners | None = None,
     ) -> None:
         self.servers = {
             server_tools.name: server_tools
@@ -238,6 +313,7 @@ class Catalog:
         }
         self.groups = groups
         self.profiles = profiles or {}
+        self.view_owners = view_owners or {}
         self.builtins = builtins
         self.chat_fallback = chat_fallback
         self.hidden = frozenset(hidden)

@@ -3,8 +3,10 @@
 import hashlib
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from gateway.catalog import view_uris
 from gateway.catalog.names import portable_name
 from gateway.catalog.uri_index import UriIndex
 from gateway.config.model import KeyGroup
@@ -18,24 +20,27 @@ URI_PREFIX = "gateway://"
 
 @dataclass(frozen=True)
 class ResourceLists:
-    """One server's prompts, resources and resource templates, with its capabilities and instructions."""
+    """One server's prompts, resources and resource templates, with its capabilities."""
 
     features: frozenset[str] = frozenset()
-    instructions: str | None = None
     prompts: list[Json] = field(default_factory=list)
     resources: list[Json] = field(default_factory=list)
     templates: list[Json] = field(default_factory=list)
     known: bool = True  # False until the server has been listed
+
+    @cached_property
+    def views(self) -> dict[str, Json]:
+        """Its `ui://` resources, by URI."""
+        return {item["uri"]: item for item in self.resources if item["uri"].startswith(view_uris.SCHEME)}
 
 
 def read_resource_lists(
     server_info: Json, prompts: list[Json], resources: list[Json], templates: list[Json]
 ) -> ResourceLists:
     """The lists are as `read_items` left them."""
-    capabilities, instructions = server_info.get("capabilities"), server_info.get("instructions")
+    capabilities = server_info.get("capabilities")
     return ResourceLists(
         frozenset(FEATURES).intersection(capabilities if isinstance(capabilities, dict) else ()),
-        instructions if isinstance(instructions, str) else None,
         prompts,
         resources,
         templates,
@@ -56,17 +61,23 @@ class ResourceRouter:
     """Merges several servers' prompts and resources, and routes a name or URI back to its server.
 
     A URI stays as its server wrote it whenever that alone leads back to the server. Otherwise it becomes
-    `gateway://SERVER/URI`. The mapping is stateless, so any process can route a URI that another gave out.
+    `gateway://SERVER/URI`, or a view's `ui://gateway/SERVER/...`. The mapping is stateless, so any process can
+    route a URI that another gave out.
     """
 
     def __init__(
-        self, resource_lists: Mapping[str, ResourceLists], group: KeyGroup, hidden: Container[str]
+        self,
+        resource_lists: Mapping[str, ResourceLists],
+        group: KeyGroup,
+        hidden: Container[str],
+        view_owners: view_uris.ViewOwners | None = None,
     ) -> None:
         """The servers in `hidden` are left out of the lists, but their URIs still route to them."""
         self._listed = {server: lists for server, lists in resource_lists.items() if server not in hidden}
         self.resource_lists = resource_lists
         self.features = frozenset[str]().union(*(lists.features for lists in resource_lists.values()))
         self._group = group
+        self._view_owners = view_owners or {}
         self._resource_servers = [
             server for server, lists in resource_lists.items() if "resources" in lists.features
         ]
@@ -80,7 +91,11 @@ class ResourceRouter:
         self.preparation = self._merge()
 
     def is_for(
-        self, resource_lists: Mapping[str, ResourceLists], group: KeyGroup, hidden: Container[str]
+        self,
+        resource_lists: Mapping[str, ResourceLists],
+        group: KeyGroup,
+        hidden: Container[str],
+        view_owners: view_uris.ViewOwners | None = None,
     ) -> bool:
         """Whether a router made from these would be the same as this one."""
         return (
@@ -88,6 +103,7 @@ class ResourceRouter:
             and group.max_name_length == self._group.max_name_length
             and self._listed.keys() == {server for server in resource_lists if server not in hidden}
             and resource_lists == self.resource_lists
+            and (view_owners or {}) == self._view_owners
         )
 
     def _build_index(self) -> Steps:
@@ -150,8 +166,13 @@ class ResourceRouter:
 
     def unindexed_uri(self, server: str, uri: str) -> str:
         """The public form of a URI or template that only one caller is given, so that no index has it."""
-        is_plain = self._resource_servers == [server] and not uri.startswith(URI_PREFIX)
-        return uri if is_plain else f"{URI_PREFIX}{server}/{uri}"
+        if uri in self._view_owners:
+            return self.public_uri(server, uri)
+        return (
+            uri
+            if self._resource_servers == [server] and not _names_a_server(uri)
+            else _qualified(server, uri)
+        )
 
     def route_prompt(self, name: str) -> tuple[str, str] | None:
         server, _, own_name = name.partition(".")
@@ -161,12 +182,14 @@ class ResourceRouter:
 
     def route(self, uri: str) -> tuple[str, str] | None:
         """The server, and its own URI. None if it matches no server, or several."""
-        if uri.startswith(URI_PREFIX):
-            server, _, own_uri = uri.removeprefix(URI_PREFIX).partition("/")
-            return (server, own_uri) if server in self._resource_servers else None
-        servers = self._matching_servers(uri) or {
-            server for server in self._resource_servers if self.resource_lists[server].known
-        }
+        if named := _names_a_server(uri):
+            return named if named[0] in self._resource_servers else None
+        owners = self._view_owners.get(uri, set()).intersection(self._resource_servers)
+        servers = (
+            owners
+            or self._matching_servers(uri)
+            or {server for server in self._resource_servers if self.resource_lists[server].known}
+        )
         return (next(iter(servers)), uri) if len(servers) == 1 else None
 
     def _matching_servers(self, uri: str) -> set[str]:
@@ -175,15 +198,17 @@ class ResourceRouter:
 
     def public_uri(self, server: str, uri: str) -> str:
         """The URI that clients see for one of this server's."""
+        if uri in self._view_owners:  # as in the definitions of tools, which are the same for every group
+            return _qualified(server, uri) if view_uris.needs_server(self._view_owners, server, uri) else uri
         is_web_link = uri.startswith(("https://", "http://")) and not self._matching_servers(uri)
         if is_web_link or server not in self._resource_servers or self.route(uri) == (server, uri):
             return uri
-        return f"{URI_PREFIX}{server}/{uri}"
+        return _qualified(server, uri)
 
     def _public_template(self, server: str, template: str) -> str:
         """Prefixed with its server if any URI made from it could be another server's."""
-        is_ambiguous = template.startswith(URI_PREFIX) or self._index.overlaps_another(server, template)
-        return f"{URI_PREFIX}{server}/{template}" if is_ambiguous else template
+        is_ambiguous = _names_a_server(template) or self._index.overlaps_another(server, template)
+        return _qualified(server, template) if is_ambiguous else template
 
     def with_public_uri(self, server: str, block: Any) -> Any:
         """A content block, or a resource's contents, with its URI replaced by the public one."""
@@ -194,3 +219,18 @@ class ResourceRouter:
         if block.get("type") in (None, "resource_link") and isinstance(block.get("uri"), str):
             return {**block, "uri": self.public_uri(server, block["uri"])}
         return block
+
+
+def _qualified(server: str, uri: str) -> str:
+    return (
+        view_uris.qualified(server, uri)
+        if uri.startswith(view_uris.SCHEME)
+        else f"{URI_PREFIX}{server}/{uri}"
+    )
+
+
+def _names_a_server(uri: str) -> tuple[str, str] | None:
+    """The reverse of `_qualified`."""
+    if uri.startswith(URI_PREFIX):
+        return uri.removeprefix(URI_PREFIX).partition("/")[::2]
+    return view_uris.unqualified(uri)

@@ -5,12 +5,12 @@ Work is cached on the object that it depends on, so a change to one tool or grou
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from gateway.catalog import budget
+from gateway.catalog import budget, view_uris
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.portable_schema import PortableSchema, make_portable
 from gateway.catalog.tool import Tool
@@ -24,6 +24,8 @@ from gateway.protocol.jsonrpc import Json
 
 log = logging.getLogger("gateway")
 
+_NO_VIEWS = frozenset[str]()
+
 
 @dataclass(frozen=True, eq=False)
 class ExposedTool:
@@ -35,6 +37,7 @@ class ExposedTool:
     rules: tuple[GroupRules, ...] = ()  # of each of the caller's groups that has rules for it
     without_rules: "ExposedTool | None" = None  # it is listed alike, so its encoded forms are shared
     output_schema: bool = True  # whether it is listed with it
+    shared_views: frozenset[str] = frozenset()  # those of its views that are listed with their server's name
 
     def all_rules(self) -> Iterator[Rule]:
         return (rule for _, rules in self.rules for _, rule in rules)
@@ -66,6 +69,8 @@ class ExposedTool:
             definition["inputSchema"] = self._reshaped.schema
         if not self.output_schema:
             definition.pop("outputSchema", None)
+        if self.shared_views:
+            definition = view_uris.with_qualified(definition, self.tool.server, self.shared_views)
         return definition
 
     @property
@@ -106,12 +111,26 @@ class AllowedTools:
     _entries: dict[bool, list[budget.Entry]] = field(default_factory=dict)
     _digest: bytes | None = None
 
+    @cached_property
+    def app_tools(self) -> list[ExposedTool]:
+        return [exposed for exposed in self.tools.values() if exposed.tool.is_in_app]
+
+    @cached_property
+    def app_only(self) -> list[ExposedTool]:
+        return [exposed for exposed in self.app_tools if not exposed.tool.is_visible_to("model")]
+
+    @cached_property
+    def for_model(self) -> Collection[ExposedTool]:
+        if not (hidden := set(self.app_only)):
+            return self.tools.values()
+        return [exposed for exposed in self.tools.values() if exposed not in hidden]
+
     def prepare(self, budgeted: bool) -> Steps:
         """Encode each tool, which is most of the work of a list."""
         if self._digest is not None:
             return
         digest, entries = hashlib.sha256(), (list[budget.Entry](), list[budget.Entry]())
-        for exposed in self.tools.values():
+        for exposed in self.for_model:
             digest.update(exposed.encoded[False])
             for is_modern in (False, True) if budgeted else ():
                 entries[is_modern].append(self._entry(exposed, is_modern))
@@ -122,11 +141,11 @@ class AllowedTools:
 
     def encoded(self, is_modern: bool) -> bytes:
         """The definitions as the items of a JSON array."""
-        return b",".join([exposed.encoded[is_modern] for exposed in self.tools.values()])
+        return b",".join([exposed.encoded[is_modern] for exposed in self.for_model])
 
     def entries(self, is_modern: bool) -> list[budget.Entry]:
         if is_modern not in self._entries:
-            self._entries[is_modern] = [self._entry(exposed, is_modern) for exposed in self.tools.values()]
+            self._entries[is_modern] = [self._entry(exposed, is_modern) for exposed in self.for_model]
         return self._entries[is_modern]
 
     def _entry(self, exposed: ExposedTool, is_modern: bool) -> budget.Entry:
@@ -160,8 +179,14 @@ class ServerTools:
         settings: UpstreamSettings,
         tools: list[Tool] | None,
         previous: "ServerTools | None" = None,
+        shared_views: frozenset[str] | None = None,
     ) -> None:
-        """What `previous` worked out for a tool is reused, if the settings are the same."""
+        """What `previous` worked out for a tool is reused, if the settings are the same.
+
+        `shared_views` are its `ui://` URIs that could be another server's: by default, as for `previous`.
+        """
+        inherited = previous.shared_views if previous else frozenset()
+        self.shared_views: frozenset[str] = inherited if shared_views is None else shared_views
         self.name = name
         self.settings = settings
         self.source = tools
@@ -172,7 +197,7 @@ class ServerTools:
         self._earlier = _Variants()
         # Groups that list a tool alike share its encoded forms.
         self._shared: dict[tuple[str, str, bool, bool], ExposedTool] = {}
-        if previous and previous.settings == settings:
+        if previous and previous.settings == settings and self.shared_views == inherited:
             self._by_source = previous._by_source
             for group, variants in (*previous._earlier.items(), *previous._allowed.items()):
                 self._earlier.setdefault(group, {}).update(variants)
@@ -183,6 +208,15 @@ class ServerTools:
             run_at_once(self._configure())
         assert self._tools is not None
         return self._tools
+
+    @cached_property
+    def app_tools(self) -> list[Tool]:
+        return [tool for tool in self.source or () if tool.is_in_app]
+
+    @cached_property
+    def views(self) -> frozenset[str]:
+        """The URIs of all its tools' views."""
+        return frozenset(uri for tool in self.app_tools for uri in tool.views)
 
     def prepare(self) -> Steps:
         """Work out the tools of each group that had used the previous list."""
@@ -250,8 +284,9 @@ class ServerTools:
         output_schema = "outputSchema" not in tool.definition or (
             not group.rewrites_results and (group.lists_output_schemas or own_name or tool.has_view)
         )
+        views = self.shared_views & tool.views if self.shared_views and not own_name else _NO_VIEWS
         shared = self._shared.setdefault(
             (tool.name, name, portable, output_schema),
-            ExposedTool(tool, name, portable, output_schema=output_schema),
+            ExposedTool(tool, name, portable, output_schema=output_schema, shared_views=views),
         )
         return replace(shared, rules=rules, without_rules=shared) if rules else shared

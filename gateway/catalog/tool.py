@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from gateway.catalog import view_uris
 from gateway.catalog.rest_operation import Operation
 from gateway.pacing import Steps, run_at_once
 from gateway.policy.approval import Approver, ApproverLists
@@ -55,6 +56,22 @@ class Tool:
         """Whether an MCP Apps view shows its results. Older servers use the flat key."""
         meta = jsonrpc.meta_of(self.definition)
         return "ui" in meta or "ui/resourceUri" in meta
+
+    @property
+    def views(self) -> frozenset[str]:
+        return view_uris.named_by(self.definition) if "_meta" in self.definition else frozenset()
+
+    @property
+    def is_in_app(self) -> bool:
+        """Whether it has a view, or is meant for one."""
+        return "_meta" in self.definition and (self.has_view or bool(self.views))
+
+    def is_visible_to(self, user: Literal["model", "app"]) -> bool:
+        """By its MCP Apps `visibility`, which is both unless it says otherwise."""
+        ui = jsonrpc.meta_of(self.definition).get("ui") if "_meta" in self.definition else None
+        if not isinstance(ui, dict) or (visibility := ui.get("visibility")) is None:
+            return True
+        return user in visibility if isinstance(visibility, list) else user == visibility
 
     @property
     def says_read_only(self) -> bool:

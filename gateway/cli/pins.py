@@ -8,7 +8,7 @@ from gateway.logs import printable
 
 @click.group()
 def pins() -> None:
-    """Review the tools that `pin_tools` holds back."""
+    """Review the tools and instructions that `pin_tools` holds back."""
 
 
 @pins.command("list")
@@ -37,7 +37,7 @@ def list_changes(config_file: ConfigFile, as_json: bool) -> None:
 @click.option("--digest", help="Accept only the definition that `pins list` showed with this digest.")
 @config_option
 def accept(server: str, tool: str, digest: str | None, config_file: ConfigFile) -> None:
-    """Let a held tool through, as it is now defined."""
+    """Let a held tool through, as it is now defined. TOOL is @instructions for the server's instructions."""
     from gateway.fleet import pins as service
     from gateway.store.db import Database
 

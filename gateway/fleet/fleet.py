@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import trio
 
 from gateway.auth.principal import Principal
+from gateway.catalog import view_uris
 from gateway.catalog.catalog import BuiltinDefinition, Catalog, GroupView
 from gateway.catalog.groups import Combinations, GroupPolicy
 from gateway.catalog.lru_cache import LruCache
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import FEATURES, ResourceLists, ResourceRouter
 from gateway.catalog.server_tools import ServerTools
 from gateway.catalog.tool import Tool
@@ -246,7 +249,7 @@ class Fleet:
             for name in servers
             if isinstance(self.upstreams[name].connector, McpConnector)
         }
-        inputs = resource_lists, view.group.settings, self.catalog.hidden
+        inputs = resource_lists, view.group.settings, self.catalog.hidden, self.catalog.view_owners
         earlier = self._earlier_routers.pop(key)
         router = earlier if earlier and earlier.is_for(*inputs) else ResourceRouter(*inputs)
         items = sum(
@@ -340,7 +343,7 @@ class Fleet:
     def _update_server_tools(self, upstream: Upstream) -> None:
         name, settings, tools = upstream.name, upstream.settings, upstream.tools
         if self._pins and tools is not None and upstream.pinned:
-            tools = self._pins.admit(name, tools)
+            tools = self._pins.admit(name, tools, upstream.profile.instructions)
         elif self._pins:
             self._pins.forget(name)
         server_tools = self._prepared.pop(name, None) or self._server_tools.get(name)
@@ -352,6 +355,25 @@ class Fleet:
         for upstream in self.upstreams.values():
             self._update_server_tools(upstream)
         self.rebuild_catalog()
+
+    def _profile_of(self, upstream: Upstream) -> ServerProfile:
+        if self._pins and upstream.pinned and not self._pins.admits_instructions(upstream.name):
+            return replace(upstream.profile, instructions=None)
+        return upstream.profile
+
+    def _settle_view_uris(self) -> view_uris.ViewOwners:
+        """Find the `ui://` URIs that several servers use, and have their tools name the server too."""
+        owners = view_uris.owners_of(
+            {
+                name: chain(tools.views, self._resource_lists_of(self.upstreams[name]).views)
+                for name, tools in self._server_tools.items()
+            }
+        )
+        for name, tools in self._server_tools.items():
+            shared = frozenset(uri for uri in tools.views if view_uris.needs_server(owners, name, uri))
+            if shared != tools.shared_views:
+                self._server_tools[name] = ServerTools(name, tools.settings, tools.source, tools, shared)
+        return owners
 
     def rebuild_catalog(self) -> None:
         """Make a new catalog, and have every open stream check whether its list changed."""
@@ -365,6 +387,7 @@ class Fleet:
             if up.defers and not up.settled.is_set() and (up.deferred or up.tools is None)
         ]
         self._earlier_routers, self._routers = self._routers, _Routers(_MAX_ROUTED_ITEMS)
+        view_owners = self._settle_view_uris()
         self.catalog = Catalog(
             self._server_tools.values(),
             self._groups,
@@ -372,7 +395,8 @@ class Fleet:
             builtins=self._builtins,
             chat_fallback=self._chat_fallback,
             combinations=self._combinations,
-            profiles={upstream.name: upstream.profile for upstream in upstreams},
+            profiles={upstream.name: self._profile_of(upstream) for upstream in upstreams},
+            view_owners=view_owners,
         )
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()

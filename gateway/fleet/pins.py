@@ -1,4 +1,4 @@
-"""Holds back a pinned server's tools that are new or changed, until an administrator accepts them."""
+"""Holds back a pinned server's new or changed tools and instructions, until an administrator accepts them."""
 
 import difflib
 import hashlib
@@ -22,6 +22,9 @@ from gateway.store.db import Connection, Database
 log = logging.getLogger("gateway")
 
 _SHORT_DIGEST_LENGTH = 16  # as earlier releases showed it, perhaps just before an upgrade
+
+# A server's instructions are pinned like a tool of this name. A real one is never served by a pinned server.
+INSTRUCTIONS = "@instructions"
 
 _POLL_SECS = 0.5
 
@@ -52,8 +55,10 @@ def as_accepted(tools: list[Tool], accepted: Mapping[str, str]) -> list[Tool]:
 @dataclass
 class _Listing:
     source: list[Tool]
+    instructions: str | None
     texts: dict[str, str]
     admitted: list[Tool] | None = None
+    held: frozenset[str] = frozenset()
     recorded: bool = False
 
 
@@ -72,19 +77,31 @@ class Pins:
         self._syncing = trio.Lock()
         self._wait = trio.CancelScope()
 
-    def admit(self, server: str, tools: list[Tool]) -> list[Tool]:
+    def admit(self, server: str, tools: list[Tool], instructions: str | None = None) -> list[Tool]:
         """The tools that are as accepted: the same list object for as long as nothing changes."""
         listing = self._listings.get(server)
-        if listing is None or listing.source is not tools:
-            listing = self._listings[server] = _Listing(tools, {tool.name: canonical(tool) for tool in tools})
+        if listing is None or listing.source is not tools or listing.instructions != instructions:
+            texts = {tool.name: canonical(tool) for tool in tools if tool.name != INSTRUCTIONS}
+            if instructions:  # as lines, for a difference that can be read
+                texts[INSTRUCTIONS] = json.dumps({"instructions": instructions.split("\n")})
+            listing = self._listings[server] = _Listing(tools, instructions, texts)
             self._unpinned.discard(server)
             self._wait.cancel()
         if listing.admitted is None:
             accepted = self._accepted.setdefault(server, listing.texts)
-            listing.admitted = [tool for tool in tools if accepted.get(tool.name) == listing.texts[tool.name]]
-            if held := len(tools) - len(listing.admitted):
+            listing.admitted = as_accepted(tools, accepted)
+            listing.held = frozenset(
+                name for name, text in listing.texts.items() if accepted.get(name) != text
+            )
+            if held := len(listing.held - {INSTRUCTIONS}):
                 log.warning("server %s: %d new or changed tools are held back; see `pins list`", server, held)
+            if INSTRUCTIONS in listing.held:
+                log.warning("server %s: its instructions are held back; see `pins list`", server)
         return listing.admitted
+
+    def admits_instructions(self, server: str) -> bool:
+        """Whether those that `admit` was last given are as accepted."""
+        return server in self._listings and INSTRUCTIONS not in self._listings[server].held
 
     def forget(self, server: str) -> None:
         """It is no longer pinned. What was accepted stays, in case it is pinned again."""
@@ -94,7 +111,7 @@ class Pins:
 
     def held_count(self, server: str) -> int:
         listing = self._listings.get(server)
-        return len(listing.source) - len(listing.admitted or ()) if listing else 0
+        return len(listing.held) if listing else 0
 
     async def sync(self) -> None:
         """Record what was seen, and take up what was accepted elsewhere."""

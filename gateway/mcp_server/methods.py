@@ -12,6 +12,7 @@ from gateway.calls.prompts_resources import PromptsAndResources
 from gateway.calls.request import Handler, Request
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
+from gateway.mcp_server.handshake import Handshake
 from gateway.mcp_server.subscriptions import Subscriptions
 from gateway.observability import spans
 from gateway.protocol import client_requests, jsonrpc, modern, revisions, translate
@@ -20,12 +21,6 @@ from gateway.search.service import SearchService
 
 log = logging.getLogger("gateway")
 
-_FEATURES: Json = {
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-    "completions": {},
-    "logging": {},
-}
 # An upstream may ask the client for input during these.
 _MAY_ASK = ("tools/call", "prompts/get", "resources/read")
 _LISTS = {"tools/list", *prompts_resources.LIST_FIELDS}
@@ -47,6 +42,7 @@ class Methods:
         self._fleet = fleet
         self._authenticator = authenticator
         self._pipeline = pipeline
+        self._handshake = Handshake(fleet, authenticator, pipeline.guardrails)
         self._search = search
         self._suspended = suspended
         both: dict[str, Handler] = {
@@ -102,30 +98,23 @@ class Methods:
         if not isinstance(wanted, str):
             raise RpcError(jsonrpc.INVALID_PARAMS, "params.protocolVersion must be a string")
         revision = wanted if wanted in revisions.LEGACY else revisions.NEWEST_LEGACY
+        request.capabilities = (
+            client_requests.relayable(capabilities) if isinstance(capabilities, dict) else {}
+        )
         if request.session:
-            request.session.initialize(
-                revision, client_requests.relayable(capabilities) if isinstance(capabilities, dict) else {}
-            )
+            request.session.initialize(revision, request.capabilities)
         return {
             "protocolVersion": revision,
             "serverInfo": revisions.IMPLEMENTATION,
-            **self._capabilities(request),
+            **await self._handshake.offer(request),
         }
 
     async def _discover(self, request: Request) -> Json:
-        return {"supportedVersions": revisions.SUPPORTED, **self._capabilities(request), **modern.UNCACHED}
-
-    def _capabilities(self, request: Request) -> Json:
-        """What the caller's servers offer. One that has yet to be heard from may offer anything."""
-        router = self._fleet.resource_router(request.principal)
-        offer: Json = {
-            "capabilities": {"tools": {"listChanged": True}}
-            | {f: v for f, v in _FEATURES.items() if f in router.features}
+        return {
+            "supportedVersions": revisions.SUPPORTED,
+            **await self._handshake.offer(request),
+            **modern.UNCACHED,
         }
-        if carried := self._fleet.view(request.principal).extensions:
-            offer["capabilities"]["extensions"] = carried
-        own = router.resource_lists.get(request.principal.server or "")
-        return offer | ({"instructions": own.instructions} if own and own.instructions else {})
 
     async def _ping(self, request: Request) -> Json:
         return {}
@@ -153,7 +142,8 @@ class Methods:
         if request.params.get("cursor") not in (None, ""):
             raise RpcError(jsonrpc.INVALID_PARAMS, "Invalid cursor: the list comes in one page")
         await self._fleet.load_for(request.principal)
-        return self._fleet.view(self._authenticator.refreshed(request.principal)).listing(request.is_modern)
+        view = self._fleet.view(self._authenticator.refreshed(request.principal))
+        return view.listing(request.is_modern, for_host=request.is_from_host)
 
     async def _search_tools(self, request: Request) -> Json:
         try:

@@ -47,7 +47,7 @@ class Index:
     """A search index of one group's tools. Building and searching block, and may run in any thread."""
 
     def __init__(self, allowed_tools: Sequence[AllowedTools]) -> None:
-        self._exposed = [exposed for allowed in allowed_tools for exposed in allowed.tools.values()]
+        self._exposed = [exposed for allowed in allowed_tools for exposed in allowed.for_model]
         self.tools = [exposed.tool for exposed in self._exposed]
         documents = [_document(tool) for tool in self.tools]
         self._bm25 = _Bm25(documents) if documents else None

@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
+
+import trio
 
 from gateway.catalog.profile import ServerProfile, read_profile
 from gateway.catalog.prompts_resources import ResourceLists, read_items, read_resource_lists
 from gateway.catalog.tool import Tool, ToolReader
-from gateway.errors import RpcError
+from gateway.errors import RpcError, UpstreamFailure
 from gateway.net import http_client
 from gateway.offload import large_json
 from gateway.pacing import run_in_slices
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.mcp.client import McpClient
-from gateway.upstream.mcp.session import UpstreamRequest
+from gateway.upstream.mcp.session import McpSession, UpstreamRequest
 from gateway.upstream.mcp.transports.base import MAX_LISTING_BYTES
 
 log = logging.getLogger("gateway")
@@ -22,6 +25,7 @@ log = logging.getLogger("gateway")
 MAX_PAGES = 1000
 MAX_ITEMS = 20_000
 _MAX_WARNINGS = 100
+_DISCOVERY_SECS = 2
 
 
 class Lister:
@@ -32,6 +36,7 @@ class Lister:
         self._name = name
         self._client = client
         self._reader = ToolReader(name, self._warn)
+        self._profiled: McpSession | None = None
         self._tools: list[Tool] = []
         self._warned: set[str] = set()
 
@@ -39,11 +44,18 @@ class Lister:
         """The same list object for as long as nothing changes."""
         tools: list[Tool] = []
         await run_in_slices(self._reader.read(await self._read_pages("tools/list", "tools"), tools))
-        if session := self._client.current:
-            self.profile = read_profile(session.server_info)
+        await self._read_profile()
         if tools != self._tools:
             self._tools = tools
         return self._tools
+
+    async def _read_profile(self) -> None:
+        session = self._client.current
+        if session and session is not self._profiled:
+            self._profiled, self.profile = session, read_profile(session.server_info)
+        elif session and session.is_modern:  # it can be upgraded without our having to connect again
+            with trio.move_on_after(_DISCOVERY_SECS), suppress(RpcError, UpstreamFailure):
+                self.profile = read_profile(await session.request(UpstreamRequest("server/discover")))
 
     async def resource_lists(self) -> ResourceLists:
         session = await self._client.connect()

@@ -9,6 +9,7 @@ import { badge, button, card, diff, empty, notice, toast } from "./widgets.js";
 import { wordDiff } from "./word-diff.js";
 
 const identity = ({ tool, digest }) => `${digest} ${tool}`;
+const INSTRUCTIONS = "@instructions";
 
 export async function heldTools(page, route) {
   const [cards, footer] = [h("div.stack"), h("div.stack")];
@@ -21,7 +22,7 @@ export async function heldTools(page, route) {
     fill(cards, shown.map((entry) => {
       const { change, slot } = entry;
       fill(slot, api.isAdmin() && button("Accept", () => accept([entry]), "primary", `Accept ${change.tool}`));
-      return card(null, h("div.held", h("div.row", h("h2", h("code", change.tool)), badge(change.change)), slot),
+      return card(null, h("div.held", h("div.row", h("h2", change.tool === INSTRUCTIONS ? "The server's instructions" : h("code", change.tool)), badge(change.change)), slot),
         change.change === "new" ? h("div.in-full", diff(change.diff)) : wordDiff(change.diff));
     }));
     drawFooter();

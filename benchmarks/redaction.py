@@ -42,9 +42,7 @@ def alarms(show: bool) -> None:
     for path in paths:
         text = path.read_bytes()
         name = path.parent.name if path.name == "tools.json" else path.stem
-        hits.update(
-            (found.detector, name, text[found.start : found.end].decode()) for found in SCANNER.find(text)
-        )
+        hits.update((detector, name, text[start:end].decode()) for start, end, detector in SCANNER.find(text))
     print(f"{len(paths)} files, {sum(path.stat().st_size for path in paths) / MB:.1f} MB")
     for detector in BUILT_IN_DETECTORS:
         own = {hit: count for hit, count in hits.items() if hit[0] == detector}
@@ -83,6 +81,20 @@ def rows(size: int, every: int = 0) -> list[dict[str, Any]]:
     ]
 
 
+def people(size: int) -> list[dict[str, Any]]:
+    """Of about 112 bytes each, all with an address."""
+    return [
+        {
+            "id": n,
+            "name": f"Ann Example{n}",
+            "email": f"ann.example{n}@example.com",
+            "team": "Platform",
+            "city": "Lisbon",
+        }
+        for n in range(size // 112)
+    ]
+
+
 def noise(alphabet: str, size: int) -> dict[str, Any]:
     return text("".join(random.Random(1).choices(alphabet, k=size)), size)
 
@@ -101,6 +113,8 @@ CASES: dict[str, Callable[[int], dict[str, Any]]] = {
         "content": [],
         "structuredContent": {"rows": rows(size, 16)},
     },
+    "people as text": lambda size: text(json.dumps(people(size))[:size], size),
+    "people, structured": lambda size: {"content": [], "structuredContent": {"rows": people(size)}},
     "Chinese in \\u escapes": partial(text, json.dumps("今天的构建通过了全部测试, 共 1204 项。")),
     "base64": lambda size: text(base64.b64encode(random.Random(1).randbytes(size // 4 * 3)).decode(), size),
     "all digits": partial(text, "4"),

@@ -1,14 +1,16 @@
 """The built-in detectors: for each, the forms that it knows, and a test of whether a candidate is real.
 
-Each pattern is run by RE2 and by `re`, on bytes. No pattern may read far and then fail, since the next search would
+A form's pattern is run by RE2 and by `re`, on bytes. No pattern may read far and then fail, since the next search would
 read the same text again: an open-ended one matches early, and leaves the rest to its `locate`.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 Span = tuple[int, int]
+# A match's start, end and detector. A named tuple would cost as much to make as the match does to find.
+Found = tuple[int, int, str]
 
 # Stands between two texts that are scanned together. UTF-8 never has this byte.
 BOUNDARY = b"\xff"
@@ -161,24 +163,27 @@ def _ssn(text: bytes, start: int, end: int) -> Span | None:
     return (start, end) if is_issued and _stands_alone(text, start, end) else None
 
 
-# Email addresses.
+# Email addresses. A result may have one in every row, so they have a quicker search of their own.
 
-_LOCAL_PART = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._%+-'"
+_DOMAIN = re.compile(rb"@(?<=\w@)(?:[A-Za-z0-9-]++\.)+([A-Za-z]{2,24})\b")
+# Read backwards from the @: not git@host, a URL's user or its password, and then the local part.
+_LOCAL_PART_REVERSED = re.compile(
+    rb"(?!tig[.'+-]*+(?![\w%])|[\w.%+'-]*+//:|[\w.~%!$&*+;=^-]++:[\w.%+-]*+//:)[\w.%+'-]{0,63}[\w%]"
+)
 _FILE_TYPES = frozenset(b"png jpg jpeg gif svg webp avif js mjs ts css json yaml yml html service".split())
 
 
-def _email(text: bytes, start: int, end: int) -> Span | None:
-    """The candidate begins at the @. It is no address in logo@2x.png, git@host:path or a URL's user@host."""
-    before = text[max(start - 64, 0) : start]
-    rest = before.rstrip(_LOCAL_PART)
-    local = before[len(rest) :].lstrip(b".'+-")
-    if local == b"git" or rest.endswith(b"://") or text[start:end].rpartition(b".")[2] in _FILE_TYPES:
-        return None
-    return start - len(local), end
+def find_emails(text: bytes) -> Iterator[Found | None]:
+    """None stands for a false alarm, such as logo@2x.png."""
+    size, backwards = len(text), b""
+    for domain in _DOMAIN.finditer(text):
+        backwards = backwards or text[::-1]
+        at, end = domain.span()
+        local = domain[1] not in _FILE_TYPES and _LOCAL_PART_REVERSED.match(backwards, size - at)
+        yield (size - local.end(), end, "emails") if local else None
 
 
 FORMS = (
-    Form("emails", rb"\b(@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,24})\b", _email),
     Form("secrets", rb"\b(%b)" % b"|".join(_PREFIXED), _varied),
     Form("secrets", rb"\b(eyJ%b{8,}(?:\.%b+){0,4})" % (_TOKEN, _TOKEN), _jwt),
     Form("secrets", rb"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)", _private_key),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json, Number, RawJson
-from gateway.redaction.detectors import BOUNDARY
-from gateway.redaction.scanner import Found, Scanner, TooCostly, replaced
+from gateway.redaction.detectors import BOUNDARY, Found
+from gateway.redaction.scanner import Scanner, TooCostly, replaced
 
 _CHEAP_VALUES = 4000
 _CHEAP_CHARACTERS = 64 * 1024
@@ -60,7 +60,7 @@ class _Redaction:
             raise TooCostly
         joined = BOUNDARY.join([text.encode(errors="surrogatepass") for text in texts])
         if found := self._scanner.find(joined, cheaply=self._cheaply):
-            self.detectors.update(match.detector for match in found)
+            self.detectors.update(detector for _, _, detector in found)
             texts = [part.decode(errors="surrogatepass") for part in replaced(joined, found).split(BOUNDARY)]
         elif len(self._raw) == known or not self.detectors:
             return value
@@ -137,7 +137,7 @@ class _Redaction:
                 return encoded
             has_media = self._holds(encoded, b'"type":"image"') or self._holds(encoded, b'"type":"audio"')
             if is_data and not has_media and (numbers := _whole_numbers(text, found)) is not None:
-                self.detectors.update(match.detector for match in found)
+                self.detectors.update(detector for _, _, detector in found)
                 return _as_json(replaced(text, found, numbers))
         items = jsonrpc.decode_own(b"[%b]" % encoded)
         changed = self.of(items, is_data=is_data)

@@ -1,13 +1,14 @@
 """Finds what a set of detectors matches in UTF-8 text."""
 
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
-from gateway.redaction.detectors import BOUNDARY, FORMS
+from gateway.redaction.detectors import BOUNDARY, FORMS, Found, find_emails
 from gateway.redaction.escapes import Unescaped, with_escapes_padded
 
 # Each detector's name, with its pattern unless it is built in.
@@ -23,14 +24,6 @@ _CHEAP_BYTES_READ = 4 * 1024 * 1024
 
 class TooCostly(Exception):
     """The work is more than may be done on the event loop."""
-
-
-class Found(NamedTuple):
-    """The place of a match."""
-
-    start: int
-    end: int
-    detector: str
 
 
 def pattern_problem(pattern: str) -> str | None:
@@ -68,6 +61,7 @@ class Scanner:
     def __init__(self, detectors: Detectors) -> None:
         self._detectors = detectors
         self._forms = [form for form in FORMS if (form.detector, None) in detectors]
+        self._finds_emails = ("emails", None) in detectors
         self._own = [(name, _compile(pattern.encode())) for name, pattern in detectors if pattern]
         # If so, each text is searched by itself, which is slower.
         self.has_anchors = any(_has_anchor(pattern) for _, pattern in detectors if pattern)
@@ -87,22 +81,23 @@ class Scanner:
         """
         if cheaply and (len(text) > _CHEAP_BYTES or text.count(b"\\") > _CHEAP_ESCAPES):
             raise TooCostly
-        found: list[Found] = []
-        most = min(_CHEAP_SEARCHES, _CHEAP_BYTES_READ // (len(text) + 1))
-        for count, match in enumerate(self._candidates(text)):
-            if cheaply and count >= most:
+        candidates: Iterable[Found | None] = self._candidates(text)
+        if cheaply:
+            most = min(_CHEAP_SEARCHES, _CHEAP_BYTES_READ // (len(text) + 1))
+            if len(candidates := list(islice(candidates, most + 1))) > most:
                 raise TooCostly
-            if match:
-                found.append(match)
+        found = list(filter(None, candidates))
         return _joined(found) if len(found) > 1 else found
 
     def _candidates(self, text: bytes) -> Iterator[Found | None]:
         """None stands for work that found nothing."""
         if self._own:
             yield from _at_each_level(self._own_matches, text, _ESCAPE_LEVELS, only_last=False)
-        if self._forms and (plain := with_escapes_padded(text)) is not None:
+        if not (self._forms or self._finds_emails):
+            return
+        if (plain := with_escapes_padded(text)) is not None:
             yield from self._built_in_matches(plain)
-        elif self._forms:
+        else:
             yield from _at_each_level(self._built_in_matches, text, _ESCAPE_LEVELS, only_last=True)
 
     def _own_matches(self, text: bytes) -> Iterator[Found | None]:
@@ -111,17 +106,19 @@ class Scanner:
             for name, pattern in self._own:
                 for match in pattern.finditer(part):
                     start, end = match.span()
-                    yield Found(offset + start, offset + end, name) if end > start else None
+                    yield (offset + start, offset + end, name) if end > start else None
                 yield None
             offset += len(part) + 1
 
     def _built_in_matches(self, text: bytes) -> Iterator[Found | None]:
-        for match in self._any_form.finditer(text):
+        if self._finds_emails:
+            yield from find_emails(text)
+        for match in self._any_form.finditer(text) if self._forms else ():
             candidate = self._which_form.match(text, match.span()[0])
             assert candidate and candidate.lastindex
             detector, _, locate = self._forms[candidate.lastindex - 1]
             span = locate(text, *candidate.span(candidate.lastindex))
-            yield span and Found(*span, detector)
+            yield span and (*span, detector)
 
 
 def _at_each_level(
@@ -132,7 +129,7 @@ def _at_each_level(
     if inner and len(inner.text) < len(text):
         place = inner.original_offset
         for found in _at_each_level(search, inner.text, levels - 1, only_last=only_last):
-            yield found and Found(place(found.start), place(found.end), found.detector)
+            yield found and (place(found[0]), place(found[1]), found[2])
         if only_last:
             return
     yield from search(text)
@@ -140,18 +137,21 @@ def _at_each_level(
 
 def _joined(found: list[Found]) -> list[Found]:
     found.sort()
-    joined = found[:1]
+    joined: list[Found] = []
+    reached = 0
     for match in found:
-        if match.start >= joined[-1].end:
+        start, end, _ = match
+        if start >= reached:
             joined.append(match)
-        elif match.end > joined[-1].end:
-            joined[-1] = joined[-1]._replace(end=match.end)
+            reached = end
+        elif end > reached:
+            joined[-1], reached = (joined[-1][0], end, joined[-1][2]), end
     return joined
 
 
 def replaced(text: bytes, found: list[Found], set_apart: Container[int] = ()) -> bytes:
     """The markers of matches that begin at `set_apart` get a BOUNDARY on each side."""
-    markers = {name: f"[redacted:{name}]".encode() for name in {match.detector for match in found}}
+    markers = {name: f"[redacted:{name}]".encode() for name in {detector for _, _, detector in found}}
     parts, done = list[bytes](), 0
     for start, end, detector in found:
         marker = markers[detector]

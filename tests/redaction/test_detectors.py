@@ -42,7 +42,7 @@ def encoded(value):
 
 
 def test_the_config_knows_the_same_names():
-    assert {form.detector for form in FORMS} == set(BUILT_IN_DETECTORS)
+    assert {form.detector for form in FORMS} | {"emails"} == set(BUILT_IN_DETECTORS)
 
 
 def test_each_detector_finds_its_forms():
@@ -101,6 +101,15 @@ def test_ordinary_ids_hashes_and_code_pass():
         PEM.partition("\n")[0] + " begins a key",
     ]
     assert redacted(ordinary) == ordinary
+
+
+def test_an_address_is_found_with_no_other_detector():
+    text = (
+        f"'git@a.co digit@a.co a.git@a.co ...{EMAIL}, {'a' * 70}@a.co http://a.co?to={EMAIL} ftp://a:b!c@a.co"
+    )
+    expected = "'git@a.co # # ...#, aaaaaa# http://a.co?to=# ftp://a:b!c@a.co"
+    found = redact(scanner_for((("emails", None),)), text, False)
+    assert found.value == expected.replace("#", "[redacted:emails]")
 
 
 def test_escapes_hide_nothing_and_json_in_text_stays_json():

@@ -17,7 +17,7 @@ SCORED = {MODERN: 37, LEGACY: 30}
 # The gateway has these features, so the suite's unscored scenarios for them must pass too.
 UNSCORED = {
     MODERN: ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
-    LEGACY: ["json-schema-2020-12", "server-session-lifecycle"],
+    LEGACY: ["json-schema-2020-12", "server-session-lifecycle", "server-sse-polling"],
 }
 
 

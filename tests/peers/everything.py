@@ -18,6 +18,7 @@ import anyio
 import uvicorn
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
+from mcp.server.streamable_http import EventMessage, EventStore
 from mcp.server.subscriptions import (
     InMemorySubscriptionBus,
     ListenHandler,
@@ -238,6 +239,17 @@ async def log(context, params):
     return [text("Logged three lines")]
 
 
+@tool("test_reconnection")
+async def reconnect(context, params):
+    await context.session.send_log_message(
+        "info", "Closing the stream", related_request_id=context.request_id
+    )
+    if context.close_sse_stream:
+        await context.close_sse_stream()
+    await anyio.sleep(4 * PAUSE_SECS)
+    return [text("Finished after the stream was closed")]
+
+
 @tool("test_tool_with_progress")
 async def progress(context, params):
     for done in (0, 50, 100):
@@ -412,6 +424,24 @@ async def accept(context, params):
     return types.EmptyResult()
 
 
+class Events(EventStore):
+    """Every event of every stream. An event's id is its place in the list."""
+
+    def __init__(self):
+        self._events = []
+
+    async def store_event(self, stream_id, message):
+        self._events.append((stream_id, message))
+        return str(len(self._events) - 1)
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        wanted, _ = self._events[int(last_event_id)]
+        for number, (stream_id, message) in enumerate(self._events):
+            if number > int(last_event_id) and stream_id == wanted and message:
+                await send_callback(EventMessage(message, str(number)))
+        return wanted
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True, help="0 picks a free one")
@@ -434,7 +464,8 @@ def main():
         on_completion=complete,
     )
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
-    config = uvicorn.Config(server.streamable_http_app(), log_level="warning", timeout_graceful_shutdown=1)
+    app = server.streamable_http_app(event_store=Events(), retry_interval=100)
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
     uvicorn.Server(config).run([listener])
 
 

@@ -1,7 +1,8 @@
 """Carries an upstream's notifications and requests to the client that caused them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from gateway.calls.client_sessions import ClientSession
 from gateway.calls.labels import LabelStep
@@ -12,6 +13,9 @@ from gateway.policy.labels import NO_LABELS
 from gateway.protocol import client_requests, jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.callbacks import Recipient
+
+if TYPE_CHECKING:
+    from gateway.calls.detection import Detection
 
 _MAX_OPEN_QUESTIONS = 16
 
@@ -96,7 +100,8 @@ class CallCallbacks:
                     params = await request.redaction.redacted_question(request.principal.id, params)
                 self._labels.note(request, self._source)
                 await self._labels.record_or_raise(request.principal, request.origins)
-                return await ask(method, _neutral(request.revision, method, params))
+                asking = ask(method, _neutral(request.revision, method, params))
+                return await _unless_refused(request.refusal, request.principal.id, asking)
         finally:
             self._open_questions -= 1
         raise RpcError(jsonrpc.INTERNAL_ERROR, "The client has gone")
@@ -111,13 +116,13 @@ class SessionCallbacks:
     What a server sends then belongs to no one tool, so it carries the labels of them all.
     """
 
-    __slots__ = ("_capabilities", "_labels", "_principal", "_redaction", "_server", "_session")
+    __slots__ = ("_capabilities", "_labels", "_principal", "_redaction", "_refusal", "_server", "_session")
 
     def __init__(
         self, session: ClientSession, capabilities: Json, labels: LabelStep, request: Request, source: str
     ) -> None:
         self._labels, self._principal, self._server = labels, request.principal, source.partition(".")[0]
-        self._redaction = request.redaction  # as at the session's latest call
+        self._redaction, self._refusal = request.redaction, request.refusal  # as at the session's latest call
         self._session = session
         self._capabilities = capabilities
 
@@ -138,8 +143,22 @@ class SessionCallbacks:
                 if self._redaction:
                     params = await self._redaction.redacted_question(self._principal.id, params)
                 await self._labels.record_or_raise(self._principal, {self._server: NO_LABELS})
-                return await session.ask(stream.send, method, _neutral(session.revision, method, params))
+                asking = session.ask(stream.send, method, _neutral(session.revision, method, params))
+                return await _unless_refused(self._refusal, self._principal.id, asking)
         raise _cannot_be_asked(method)
+
+
+async def _unless_refused(refusal: "Detection | None", owner: str, asking: Awaitable[Json]) -> Json:
+    """A client's error is passed on to the server too."""
+    if not refusal:
+        return await asking
+    try:
+        answer = await asking
+    except RpcError as error:
+        await refusal.refuse_answer(owner, {"message": error.message, "data": error.data})
+        raise
+    await refusal.refuse_answer(owner, answer)
+    return answer
 
 
 def _counted_from(start: int, progress: Json) -> Json:

@@ -36,6 +36,16 @@ class Detection:
             raise RpcError(jsonrpc.INTERNAL_ERROR, f"Redacting the request {error}") from None
         return question
 
+    async def refuse_answer(self, owner: Hashable, answer: Json) -> None:
+        """Raises the RpcError that a server gets in place of its client's answer."""
+        try:
+            found = await self.in_data(owner, answer)
+        except pool.JobFailed as error:
+            raise RpcError(jsonrpc.INTERNAL_ERROR, f"Scanning the client's answer {error}") from None
+        if found:
+            text = f"The client's answer holds something that it may not send ({', '.join(found.detectors)})"
+            raise RpcError(jsonrpc.INTERNAL_ERROR, text)
+
     def redacted_notification(self, params: Json) -> Json:
         """It cannot wait for a helper process, which would let the result overtake it."""
         try:

@@ -22,6 +22,7 @@ from gateway.offload import pool
 from gateway.policy.people import split_groups
 from gateway.protocol import jsonrpc, translate
 from gateway.protocol.jsonrpc import Json, RawJson
+from gateway.protocol.tracing import trace_context
 from gateway.results.text import text_in
 
 if TYPE_CHECKING:
@@ -115,21 +116,20 @@ class Guardrails:
         if not (detection := self._of(request.principal).refuse):
             return
         entry = request.audit
-        earlier, entry.arguments = entry.arguments, None
+        earlier, entry.arguments, beside = entry.arguments, None, _sent_beside_arguments(request)
         try:
-            found = await detection.in_data(request.principal.id, arguments)
+            found = await detection.in_data(request.principal.id, [arguments, *beside])
         except pool.JobFailed as error:
             text = f"Scanning the arguments {error}, so the call did not run."
             raise CallFailure("policy_denied", text) from None
         if found is None:
             entry.arguments = earlier
             return
-        entry.arguments = found.value
+        entry.arguments = found.value[0]
         if not entry.server:
-            self._identify_tool(request, name, found.value)
-        text = (
-            f"The arguments hold something that this key's group may not send ({', '.join(found.detectors)})."
-        )
+            self._identify_tool(request, name, found.value[0])
+        where = "The arguments, `_meta` or answers" if beside else "The arguments"
+        text = f"{where} hold something that this key's group may not send ({', '.join(found.detectors)})."
         raise CallFailure("policy_denied", f"{text} {_NOT_RUN}")
 
     def _identify_tool(self, request: Request, name: str, redacted: Json) -> None:
@@ -154,8 +154,7 @@ class Guardrails:
 
     async def check_resource_request(self, request: Request, call: ResourceRequest) -> None:
         """Refusal and checks, for a prompt, a resource or a completion. A list has only a server's own cursor."""
-        if not call.method.endswith("/list"):
-            await self.refuse(request, call.label, call.arguments)
+        await self.refuse(request, call.label, {} if call.method.endswith("/list") else call.arguments)
         for check in self._of(request.principal).argument_checks if call.method in _CHECKED else ():
             verdict = await self._ask_about_arguments(check, request, call)
             if verdict.action == "replace":
@@ -196,6 +195,7 @@ class Guardrails:
         """Just before a call is sent. These settings hold until it ends, even if its group is removed meanwhile."""
         settings = self._of(request.principal)
         request.redaction, request.result_checks = settings.redact, settings.result_checks
+        request.refusal = settings.refuse
 
     async def screen(self, request: Request, call: Call, outcome: Outcome) -> Outcome:
         """The outcome that may be delivered, kept and audited."""
@@ -241,7 +241,7 @@ class Guardrails:
     async def redact_value_of_code(self, request: Request, outcome: Outcome) -> Outcome:
         """Code sees only redacted results, but may decode or join them into something that a detector knows."""
         detection = self._of(request.principal).redact
-        if not detection or outcome.status not in ("ok", "code_error"):
+        if not detection or outcome.status == "approval_pending":  # a person must see what they approve
             return outcome
         content = {name: value for name, value in outcome.result.items() if name != "_meta"}
         return replace(outcome, result=outcome.result | await _redacted(detection, request, content))
@@ -263,6 +263,14 @@ async def _redacted(detection: "Detection", request: Request, result: Json) -> J
     except pool.JobFailed as error:
         raise CallFailure("policy_denied", f"{_WITHHELD}, since redacting it {error}.") from None
     return redacted
+
+
+def _sent_beside_arguments(request: Request) -> list[object]:
+    """What else of a request reaches an upstream. A trace's ids are random, so a pattern could match by chance."""
+    meta = translate.foreign_meta(request.params)
+    if trace_context(meta):
+        del meta["traceparent"]
+    return [part for part in (meta, request.params.get("inputResponses")) if part]
 
 
 def _question(stage: str, request: Request, call: Call) -> Json:

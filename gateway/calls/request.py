@@ -42,6 +42,7 @@ class Request:
     origins: dict[str, Labels] = field(default_factory=dict)
     # What applies to all that comes back. Set when the call is sent.
     redaction: "Detection | None" = None
+    refusal: "Detection | None" = None  # for the answers to a server's questions
     result_checks: tuple[OutsideCheck, ...] = ()
     progress_sent: int = 0  # the gateway's own notifications, while the call was held for approval
     from_view: bool = False  # it named its tool as only an MCP Apps view does

@@ -12,6 +12,7 @@ from tests.support import wire
 from tests.support.approvals import ADMIN_TOKEN, Admin, Caller, approval_of
 from tests.support.gateways import OTHER_KEY, config_for
 from tests.support.policy import admin_post
+from tests.support.questions import Answerer, ask_in_turn
 from tests.support.upstream import Gate, echo
 from tests.support.waiting import eventually
 
@@ -169,6 +170,10 @@ async def test_large_results_kept_results_and_code(start_gateway, upstream, monk
     assert json.loads(await client.text("run_code", {"code": "call('mock.read', {})[::-1]"})) == CLEAN[::-1]
     assert await client.text("run_code", {"code": "'ann' + '@example.com'"}) == '"[redacted:emails]"'
 
+    refused = await client.call("run_code", {"code": "print('ann' + '@example.com')\ncall('mock.none', {})"})
+    assert wire.failure_code(refused) == "invalid_arguments"
+    assert "Printed:\n[redacted:emails]" in wire.text_of(refused)
+
     async def out_of_time(*_):
         raise pool.LimitExceeded("needs more than the limit of 2 s of CPU time")
 
@@ -231,6 +236,30 @@ async def test_refused_arguments_are_not_sent_recorded_or_put_to_anyone(start_ga
     assert records[-1]["arguments"] == {"text": "key [redacted:secrets] of E-123456"}
     assert AWS_KEY not in json.dumps(records)
     assert await client.text("mock.echo", {"text": EMAIL}) == EMAIL
+
+
+@pytest.mark.parametrize("kind", ["legacy-events", "modern-json"])
+async def test_meta_and_answers_are_refused(start_gateway, start_upstream, kind):
+    upstream = await start_upstream(kind)
+    upstream.add_tool("ask", ask_in_turn)
+    config = guarded(upstream, {"refuse": ["secrets", "employee_id"]})
+    config["detectors"]["employee_id"] = r"\d{6}"
+    gateway = await start_gateway(config)
+    client = gateway.client()
+    assert wire.failure_code(await client.call("mock.echo", meta={"note": AWS_KEY})) == "policy_denied"
+    assert upstream.calls == []
+    unsent = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "progressToken": 123456}
+    assert await client.text("mock.echo", {"text": "hi"}, meta=unsent) == "hi"
+
+    caller = await Answerer.connect(gateway, "modern")
+    params = {"name": "mock.ask", "arguments": {"methods": ["elicitation/create"]}}
+    for text, is_sent in (("plain-answer", True), (AWS_KEY, False)):
+        asked = (await caller.round(params, None))["result"]
+        answers = {key: {"action": "accept", "content": {"a": text}} for key in asked["inputRequests"]}
+        again = params | {"requestState": asked["requestState"], "inputResponses": answers}
+        reply = json.dumps(await caller.client.request("tools/call", again))
+        refusal = "may not send (secrets)" if kind == "modern-json" else "refused"
+        assert (text in reply, refusal in reply) == (is_sent, not is_sent)
 
 
 async def test_a_call_has_the_settings_of_when_it_is_sent(start_gateway, upstream, nursery):

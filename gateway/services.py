@@ -65,6 +65,7 @@ from gateway.mcp_server.forwarding import Forwarder
 from gateway.mcp_server.methods import Methods
 from gateway.mcp_server.replay import Replays
 from gateway.mcp_server.server import McpServer
+from gateway.mcp_server.session_tools import SessionToolRelay
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.mcp_server.subscriptions import Subscriptions
 from gateway.mcp_server.tracing import TracedMethods
@@ -183,14 +184,25 @@ class Services:
         # The MCP server.
         sessions = ClientSessions(limits, fleet)
         shared_sessions = SharedSessions(sessions, database, sealer, members, bus)
+        session_tools = SessionToolRelay(fleet, authenticator, sessions, database, members, bus)
         subscriptions, suspended = (
-            Subscriptions(fleet, authenticator, accounts, labels),
+            Subscriptions(fleet, authenticator, accounts, labels, session_tools),
             SuspendedCalls(members.process, labels),
         )
         resources = PromptsAndResources(fleet, authenticator, pipeline)
         methods = Methods(fleet, authenticator, pipeline, search, resources, subscriptions, suspended)
         forwarder = Forwarder(
-            methods, fleet, authenticator, shared_sessions, database, status, bus, audit, budgets, exports
+            methods,
+            fleet,
+            authenticator,
+            shared_sessions,
+            database,
+            status,
+            bus,
+            audit,
+            budgets,
+            exports,
+            session_tools,
         )
         untraced = forwarder.answer if members.shared else methods.answer
         answer = TracedMethods(exports, untraced, methods.names).answer
@@ -247,6 +259,7 @@ class Services:
             "stream": mcp.on_forwarded_post,
             "resume": replays.on_forwarded_follow,
             "session": shared_sessions.on_update,
+            "session_tools": session_tools.on_message,
             "catch_up": sync.on_broadcast,
             "people": directory.on_change,
             "accounts": accounts.on_change,

@@ -11,7 +11,7 @@ from gateway.calls.decision import CallDecision, decide_if_cheap, decide_off_loo
 from gateway.calls.labels import LabelStep
 from gateway.calls.request import Request
 from gateway.catalog.aliases import restore_names
-from gateway.catalog.catalog import Catalog
+from gateway.catalog.catalog import Catalog, GroupView
 from gateway.catalog.server_tools import ExposedTool
 from gateway.catalog.tool import Tool
 from gateway.config.model import Server
@@ -101,22 +101,26 @@ class Authorizer:
         self._fleet = fleet
         self._authenticator = authenticator
 
+    def _view(self, request: Request) -> GroupView:
+        client = request.owner if self._fleet.session_catalogs else None
+        return self._fleet.view(self._authenticator.refreshed(request.principal), client)
+
     async def find(self, request: Request, name: str) -> ExposedTool:
         """Look the name up among the caller's tools, waiting for a server that has yet to list its own."""
         # Whatever comes through `call_tool` or code was written by the model.
         is_direct = not request.is_nested and name == request.params.get("name")
         while True:
-            view = self._fleet.view(self._authenticator.refreshed(request.principal))
+            view = self._view(request)
             if not view.tools_prepared:
                 # Sliced, since a group may have thousands of tools, and hundreds of groups may be new at once.
                 await run_in_slices(view.tool_preparation)
-                view = self._fleet.view(self._authenticator.refreshed(request.principal))
+                view = self._view(request)
             exposed = view.find(name)
+            if not exposed and not view.unlisted_server_for(name):
+                exposed = await self._find_late(request, name, is_direct)
+                view = self._view(request)
             if exposed and not is_direct and not exposed.tool.is_visible_to("model"):
                 raise UnknownTool(name)
-            if not exposed and is_direct and not view.unlisted_server_for(name):
-                exposed = await self._find_for_view(request, name)
-                view = self._fleet.view(self._authenticator.refreshed(request.principal))
             if exposed:
                 self._fleet.upstreams[exposed.tool.server].wake()
                 request.audit.server, request.audit.tool = exposed.tool.server, exposed.tool.dotted
@@ -135,10 +139,16 @@ class Authorizer:
             upstream.wake()
             await upstream.tried.wait()
 
-    async def _find_for_view(self, request: Request, name: str) -> ExposedTool | None:
-        if request.is_from_host:  # it may have had its list from another process
+    async def _find_late(self, request: Request, name: str, is_direct: bool) -> ExposedTool | None:
+        """A tool that the caller's session has only just been given, or one that a view calls by its own name."""
+        if is_direct and request.is_from_host:  # it may have had its list from another process
             await self._fleet.load_for_search(request.principal)
-        exposed = self._fleet.view(self._authenticator.refreshed(request.principal)).find_for_view(name)
+        if self._fleet.stateful:
+            await self._fleet.session_catalogs.wait_for(request.owner)
+        view = self._view(request)
+        if (exposed := view.find(name)) or not is_direct:
+            return exposed
+        exposed = view.find_for_view(name)
         request.from_view = exposed is not None
         return exposed
 
@@ -179,7 +189,8 @@ class Authorizer:
         return replace(call, approver=approver, least_approver=least, demand=demand)
 
     def _find_anew(self, request: Request, dotted_name: str) -> ExposedTool:
-        view = self._fleet.catalog.view(self._authenticator.refreshed(request.principal).group)
+        group = self._authenticator.refreshed(request.principal).group
+        view = self._fleet.catalog_for(request.owner, group).view(group)
         if exposed := view.find(dotted_name):
             return exposed
         server = view.unlisted_server_for(dotted_name)
@@ -195,7 +206,7 @@ class Authorizer:
             return call
         if isinstance(call, ResourceRequest):
             is_granted = server in self._fleet.resource_router(principal).resource_lists
-            if not (is_granted or call.view in self._fleet.view(principal).views.get(server, ())):
+            if not (is_granted or call.view in self._view(request).views.get(server, ())):
                 raise UnknownTool(call.label)
             upstream = self._fleet.upstreams[server]
             call = replace(call, upstream=upstream, headers=forwarded_headers(request, upstream))

@@ -84,9 +84,9 @@ class SearchTools(BuiltinTool):
 
     async def run(self, services: BuiltinServices, request: Request, arguments: Json) -> Outcome:
         if arguments.get("signatures") is True:
-            lines = await services.search.signatures(request.principal, arguments)
+            lines = await services.search.signatures(request.principal, arguments, request.owner)
             return replace(Outcome.of_json({"signatures": list(lines.values())}), sources=tuple(lines))
-        found = await services.search.search(request.principal, arguments, request.revision)
+        found = await services.search.search(request.principal, arguments, request.revision, request.owner)
         return replace(Outcome.of_json(found), sources=tuple(tool["name"] for tool in found["tools"]))
 
 
@@ -196,7 +196,7 @@ def resolve(
     request.audit.tool, request.audit.arguments = name, arguments
     if name not in BY_NAME:
         return None, name, arguments
-    view = fleet.view(request.principal)
+    view = fleet.view(request.principal, request.owner)
     request.audit.tool, request.audit.arguments = name, arguments = unwrap(view, name, arguments)
     request.audit.is_builtin = name in view.builtins
     return BY_NAME[name] if name in view.builtins else None, name, arguments

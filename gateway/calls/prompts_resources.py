@@ -169,7 +169,7 @@ class PromptsAndResources:
 
     async def _read_resource(self, request: Request) -> Json:
         router, asked = await self._router(request), request.params.get("uri")
-        view = self._fleet.view(self._authenticator.refreshed(request.principal))
+        view = self._fleet.view(self._authenticator.refreshed(request.principal), request.owner)
         views = view.views_at(asked) if isinstance(asked, str) else []
         if len(views) > 1:
             raise _not_found(str(asked))

@@ -52,10 +52,10 @@ class ResultBudget:
 
     def of(self, request: Request) -> int | None:
         """The bytes that this call's reply may take, or None if it has no budget."""
-        view = self._fleet.view(request.principal)
-        tokens = view.group.settings.result_budget_tokens
+        tokens = self._fleet.view(request.principal).group.settings.result_budget_tokens
         if tokens is None or request.principal.server or request.is_nested or request.from_view:
             return None
+        view = self._fleet.view(request.principal, request.owner)
         exposed = view.find(request.audit.tool) if request.audit.server else None
         return None if exposed and exposed.tool.has_view else tokens * BYTES_PER_TOKEN
 

@@ -80,7 +80,9 @@ class ResultReader:
     async def _check_access(self, request: Request, header: Header) -> None:
         await run_in_slices(self._view(request).tool_preparation)
         view = self._view(request)
-        if not view.builtins or not all(_may_use(view, name) for name in header.sources):
+        if not view.builtins or not all(
+            _may_use(view, name, self._fleet.stateful) for name in header.sources
+        ):
             text = "This key may no longer use a tool that the result came from, so it cannot be read."
             raise CallFailure("policy_denied", text)
 
@@ -88,11 +90,11 @@ class ResultReader:
         return self._fleet.view(self._authenticator.refreshed(request.principal))
 
 
-def _may_use(view: GroupView, name: str) -> bool:
+def _may_use(view: GroupView, name: str, stateful: frozenset[str]) -> bool:
     if exposed := view.find(name):
         return not denies_every_call(exposed.rules)
-    # This process may not have asked that server for its tools yet.
-    server = view.unlisted_server_for(name)
+    # This process may not have asked that server for its tools yet, or the tool may be one session's own.
+    server = view.unlisted_server_for(name, stateful)
     return server is not None and not denies_every_call(
         view.group.rules_for(server, name.removeprefix(server).removeprefix(".").removeprefix("__"))
     )

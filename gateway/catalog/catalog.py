@@ -1,8 +1,9 @@
 """An immutable snapshot of every tool, and what each key group sees of it."""
 
+import copy
 import hashlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -37,6 +38,7 @@ class GroupView:
 
     def __init__(self, catalog: "Catalog", group: GroupPolicy) -> None:
         self.group = group
+        self.is_shared = catalog.is_shared and not group.is_combination  # by all callers of a group
         self._catalog = catalog
         self._listings: dict[tuple[bool, bool], bytes] = {}
         self.tools_prepared = False
@@ -106,10 +108,11 @@ class GroupView:
         candidates = [named] if named else [(server, uri) for server in self.views]
         return [(server, own) for server, own in candidates if own in self.views.get(server, ())]
 
-    def unlisted_server_for(self, name: str) -> str | None:
-        """The server that has yet to list its tools, if `name` could be a permitted one of them."""
+    def unlisted_server_for(self, name: str, also: Container[str] = ()) -> str | None:
+        """The server that has yet to list its tools, or is in `also`, if `name` could be a permitted one of them."""
         for server_tools in self._catalog.servers.values():
-            for prefix in () if server_tools.known else (f"{server_tools.name}.", f"{server_tools.name}__"):
+            is_known = server_tools.known and server_tools.name not in also
+            for prefix in () if is_known else (f"{server_tools.name}.", f"{server_tools.name}__"):
                 tool = name.removeprefix(prefix)
                 if (
                     tool != name
@@ -274,8 +277,8 @@ class ServerView(GroupView):
         server, _, tool = name.partition(".")
         return self._allowed.tools.get(tool) if server == self._server_tools.name else None
 
-    def unlisted_server_for(self, name: str) -> str | None:
-        return super().unlisted_server_for(f"{self._server_tools.name}.{name}")
+    def unlisted_server_for(self, name: str, also: Container[str] = ()) -> str | None:
+        return super().unlisted_server_for(f"{self._server_tools.name}.{name}", also)
 
     @cached_property
     def listed_servers(self) -> list[AllowedTools]:
@@ -314,12 +317,20 @@ class Catalog:
         self.groups = groups
         self.profiles = profiles or {}
         self.view_owners = view_owners or {}
+        self.is_shared = True  # False if it has tools of one session's own
         self.builtins = builtins
         self.chat_fallback = chat_fallback
         self.hidden = frozenset(hidden)
         self._views: dict[tuple[str, str | None], GroupView] = {}
         self._combinations = combinations or Combinations()
         self._combined_views = LruCache[tuple[str, str | None], GroupView](MAX_CACHED_WEIGHT)
+
+    def with_servers(self, changed: Iterable[ServerTools]) -> "Catalog":
+        """A copy in which these take the place of the servers with their names."""
+        catalog = copy.copy(self)
+        catalog.servers = self.servers | {server_tools.name: server_tools for server_tools in changed}
+        catalog._views, catalog._combined_views, catalog.is_shared = {}, LruCache(MAX_CACHED_WEIGHT), False
+        return catalog
 
     def server_with(self, name: str, server: str | None) -> str | None:
         """The server that has this tool, ignoring the ACL. Only the audit log may learn this."""

@@ -167,7 +167,7 @@ class ToolCalls:
                     self._remember(name, entry)
 
     def _remember(self, name: str, entry: AuditEntry) -> None:
-        exposed = self._pipeline.fleet.view(self._request.principal).find(entry.tool)
+        exposed = self._pipeline.fleet.view(self._request.principal, self._request.owner).find(entry.tool)
         hints = exposed.tool.definition.get("annotations", {}) if exposed else {}
         read_only = bool(hints.get("readOnlyHint")) and entry.approval_id is None
         arguments = "" if read_only else beginning_of(jsonrpc.encode(entry.arguments))

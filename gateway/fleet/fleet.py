@@ -23,6 +23,7 @@ from gateway.config.model import Api, Config, Server
 from gateway.errors import CallFailure
 from gateway.fleet.limits import UpstreamLimits
 from gateway.fleet.pins import Pins, prepare_pins
+from gateway.fleet.session_catalogs import SessionCatalogs
 from gateway.fleet.timeline import Timeline
 from gateway.logs import UPSTREAM_STATUS
 from gateway.pacing import Steps, run_in_slices
@@ -57,6 +58,7 @@ class Fleet:
         self.upstreams: dict[str, Upstream] = {}
         self.limits: dict[str, UpstreamLimits] = {}
         self.catalog = Catalog((), {})
+        self.session_catalogs = SessionCatalogs(self.upstreams, pins)
         self.catalog_replaced = trio.Event()
         # Each is called soon after the catalog changes, when its principal's lists are ready.
         self.watchers: dict[Callable[[], None], Principal] = {}
@@ -193,6 +195,8 @@ class Fleet:
     ) -> Upstream:
         old, on_evidence = self.upstreams.get(name), partial(self._health_may_have_changed, name)
         new = self.upstreams[name] = Upstream(name, settings, rest, self, account, on_evidence)
+        if isinstance(new.connector, McpConnector):
+            new.connector.session_tools.on_change = partial(self.session_catalogs.set, new)
         if old:
             new.take_over_from(old, restart=restart)
         self._nursery.start_soon(new.run)
@@ -232,8 +236,16 @@ class Fleet:
             text = f"An administrator has paused the server {server}. The call did not run."
             raise CallFailure("unavailable", text)
 
-    def view(self, principal: Principal) -> GroupView:
-        return self.catalog.view(principal.group, principal.server)
+    def view(self, principal: Principal, client: Owner | None = None) -> GroupView:
+        return self.catalog_for(client, principal.group).view(principal.group, principal.server)
+
+    def catalog_for(self, client: Owner | None, group: str) -> Catalog:
+        """With the tools that only this client's upstream sessions have."""
+        return (
+            self.session_catalogs.catalog_for(client, group)
+            if client and self.session_catalogs
+            else self.catalog
+        )
 
     def resource_router(self, principal: Principal) -> ResourceRouter:
         """The prompts and resources of the servers that the caller is granted whole."""
@@ -283,15 +295,20 @@ class Fleet:
             if isinstance(upstream.connector, McpConnector):
                 upstream.connector.notify(owner, method)
 
-    async def load_for(self, principal: Principal) -> None:
+    async def load_for(self, principal: Principal, client: Owner | None = None) -> None:
         """Before a list: wait for the tools, and do the slow part of listing them."""
         await self._wait_for_listings(principal)
         await run_in_slices(self._list_steps(principal, resources=False))
+        if client and self.stateful:
+            await self.session_catalogs.wait_for(client)
+            await run_in_slices(self.view(principal, client).preparation)
 
-    async def load_for_search(self, principal: Principal) -> None:
+    async def load_for_search(self, principal: Principal, client: Owner | None = None) -> None:
         """Like `load_for`, but nothing is encoded."""
         await self._wait_for_listings(principal)
-        await run_in_slices(self.view(principal).prepare_tools())
+        if client and self.stateful:
+            await self.session_catalogs.wait_for(client)
+        await run_in_slices(self.view(principal, client).prepare_tools())
 
     async def _wait_for_listings(self, principal: Principal) -> None:
         """Wait for the first listings, and wake the deferred servers needed."""
@@ -398,6 +415,7 @@ class Fleet:
             profiles={upstream.name: self._profile_of(upstream) for upstream in upstreams},
             view_owners=view_owners,
         )
+        self.session_catalogs.rebase(self.catalog)
         replaced, self.catalog_replaced = self.catalog_replaced, trio.Event()
         replaced.set()
 

@@ -27,6 +27,9 @@ _SHORT_DIGEST_LENGTH = 16  # as earlier releases showed it, perhaps just before 
 INSTRUCTIONS = "@instructions"
 
 _POLL_SECS = 0.5
+# Of one server's tools that only some sessions have, this much waits for review at a time.
+_MAX_SESSION_TOOLS = 200
+_MAX_SESSION_CHARACTERS = 2 * 1024 * 1024
 
 _canonical: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
 
@@ -73,6 +76,10 @@ class Pins:
         # Servers with changes on record, which must go once the server is no longer pinned.
         self._recorded = {row[0] for row in database.query(pins.held)}
         self._unpinned: set[str] = set()
+        # Held tools that only a session has. They outlast it, so that there is time to review them.
+        self._of_sessions: dict[str, dict[str, str]] = {}
+        self._unrecorded: set[tuple[str, str]] = set()
+        self._on_record: dict[str, set[str]] = {}  # the names that any process holds back
         self._counter = -1
         self._syncing = trio.Lock()
         self._wait = trio.CancelScope()
@@ -86,6 +93,7 @@ class Pins:
                 texts[INSTRUCTIONS] = json.dumps({"instructions": instructions.split("\n")})
             listing = self._listings[server] = _Listing(tools, instructions, texts)
             self._unpinned.discard(server)
+            self._on_record.pop(server, None)
             self._wait.cancel()
         if listing.admitted is None:
             accepted = self._accepted.setdefault(server, listing.texts)
@@ -99,6 +107,24 @@ class Pins:
                 log.warning("server %s: its instructions are held back; see `pins list`", server)
         return listing.admitted
 
+    def admit_of_session(self, server: str, tools: list[Tool]) -> list[Tool]:
+        """Those that are as accepted, of the tools that one session has beside the server's list."""
+        accepted, held = self._accepted.get(server, {}), self._of_sessions.setdefault(server, {})
+        for tool in tools:
+            if (
+                canonical(tool) not in (accepted.get(tool.name), held.get(tool.name))
+                and tool.name != INSTRUCTIONS
+            ):
+                if not held:
+                    log.warning("server %s: a session's new tools are held back; see `pins list`", server)
+                held[tool.name] = canonical(tool)
+                self._unrecorded.add((server, tool.name))
+                self._wait.cancel()
+        while len(held) > _MAX_SESSION_TOOLS or sum(map(len, held.values())) > _MAX_SESSION_CHARACTERS:
+            del held[oldest := next(iter(held))]
+            self._unrecorded.discard((server, oldest))
+        return as_accepted(tools, accepted)
+
     def admits_instructions(self, server: str) -> bool:
         """Whether those that `admit` was last given are as accepted."""
         return server in self._listings and INSTRUCTIONS not in self._listings[server].held
@@ -106,12 +132,15 @@ class Pins:
     def forget(self, server: str) -> None:
         """It is no longer pinned. What was accepted stays, in case it is pinned again."""
         self._listings.pop(server, None)
+        self._of_sessions.pop(server, None)
         if server in self._recorded:
             self._unpinned.add(server)
 
     def held_count(self, server: str) -> int:
         listing = self._listings.get(server)
-        return len(listing.held) if listing else 0
+        return (
+            len(listing.held | (self._on_record.get(server, set()) - listing.texts.keys())) if listing else 0
+        )
 
     async def sync(self) -> None:
         """Record what was seen, and take up what was accepted elsewhere."""
@@ -135,6 +164,28 @@ class Pins:
                     self._listings[server].admitted = None
                 if changed:
                     self.on_change()
+            if self._listings:
+                await self._record_session_tools()
+
+    async def _record_session_tools(self) -> None:
+        """Also those that were recorded before: any process that saves a server's list clears them."""
+        on_record = await self._database.read(pins.held_names)
+        for server, held in list(self._of_sessions.items()):
+            listing, accepted = self._listings.get(server), self._accepted.get(server, {})
+            for name in list(held):
+                if not listing or name in listing.texts or accepted.get(name) == held[name]:
+                    del held[name]
+                    self._unrecorded.discard((server, name))
+            names = on_record.setdefault(server, set())
+            # Others' count too, or sessions with ever new tools would fill the state.
+            room = _MAX_SESSION_TOOLS - len(names - listing.texts.keys()) if listing else 0
+            due = [name for name in held if name not in names][: max(room, 0)]
+            due += [name for name in held if name in names and (server, name) in self._unrecorded]
+            if due:
+                self._unrecorded -= {(server, name) for name in due}
+                await self._database.write(pins.offer, server, {name: held[name] for name in due})
+                names.update(due)
+        self._on_record = on_record
 
     async def run(self) -> None:
         """What cannot be recorded holds in memory meanwhile."""

@@ -23,6 +23,7 @@ from gateway.concurrency import CancelEvent
 from gateway.errors import CallFailure, RpcError, StateError
 from gateway.fleet.fleet import Fleet
 from gateway.mcp_server.methods import Methods
+from gateway.mcp_server.session_tools import SessionToolRelay
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.mcp_server.tracing import forwarded_span
 from gateway.observability import spans
@@ -88,7 +89,9 @@ class Forwarder:
         audit: AuditLog,
         budgets: BufferBudgets,
         exports: Exports,
+        session_tools: SessionToolRelay,
     ) -> None:
+        self._session_tools = session_tools
         self._methods = methods
         self._fleet = fleet
         self._authenticator = authenticator
@@ -152,8 +155,12 @@ class Forwarder:
         here, session = self._members.process, request.session
         if request.is_modern and (holder := holder_of(request.params.get("requestState"))):
             return holder if await self._members.lives(holder) else here
-        if (session and not session.broadcast) or not self._needs_owner(request):
+        if session and not session.broadcast:
             return here
+        if not self._needs_owner(request):
+            return (
+                self._fleet.stateful and not stopping and await self._session_tools.holder_for(request)
+            ) or here
         owned = session.id if session else request.principal.id
         if self._owners_epoch != self._members.epoch or len(self._owners) > _MAX_CACHED_OWNERS:
             self._owners, self._owners_epoch = {}, self._members.epoch

@@ -141,12 +141,14 @@ class Methods:
     async def _list_tools(self, request: Request) -> bytes:
         if request.params.get("cursor") not in (None, ""):
             raise RpcError(jsonrpc.INVALID_PARAMS, "Invalid cursor: the list comes in one page")
-        await self._fleet.load_for(request.principal)
-        view = self._fleet.view(self._authenticator.refreshed(request.principal))
+        await self._fleet.load_for(request.principal, request.owner)
+        view = self._fleet.view(self._authenticator.refreshed(request.principal), request.owner)
         return view.listing(request.is_modern, for_host=request.is_from_host)
 
     async def _search_tools(self, request: Request) -> Json:
         try:
-            return await self._search.search(request.principal, request.params, request.revision)
+            return await self._search.search(
+                request.principal, request.params, request.revision, request.owner
+            )
         except CallFailure as failure:
             raise RpcError(jsonrpc.INVALID_PARAMS, str(failure)) from None

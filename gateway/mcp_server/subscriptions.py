@@ -18,6 +18,7 @@ from gateway.calls.request import Request
 from gateway.concurrency import Backoff
 from gateway.errors import CallFailure, RpcError, UpstreamFailure
 from gateway.fleet.fleet import Fleet
+from gateway.mcp_server.session_tools import SessionToolRelay
 from gateway.policy.labels import NO_LABELS
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
@@ -36,8 +37,14 @@ class Subscriptions:
     """Tells clients of changed lists, and follows resources at upstreams for them."""
 
     def __init__(
-        self, fleet: Fleet, authenticator: Authenticator, accounts: Accounts, labels: LabelStep
+        self,
+        fleet: Fleet,
+        authenticator: Authenticator,
+        accounts: Accounts,
+        labels: LabelStep,
+        session_tools: SessionToolRelay,
     ) -> None:
+        self._session_tools = session_tools
         self._labels = labels
         self._accounts = accounts
         self._fleet = fleet
@@ -115,6 +122,8 @@ class Subscriptions:
             kind for kind in modern.LISTS if wanted.get(f"{kind}ListChanged") is True and kind in offered
         ]
         nursery.start_soon(self.announce_list_changes, principal, kinds, announce)
+        if "tools" in kinds:
+            nursery.start_soon(self._session_tools.listen, principal, announce)
         # On a single server's route, that server's own list_changed notifications are passed on too.
         direct = kinds if principal.server in self._fleet.resource_router(principal).resource_lists else []
         by_server: dict[str, dict[str, str]] = {principal.server: {}} if principal.server and direct else {}

@@ -11,6 +11,7 @@ import trio
 
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.principal import Principal
+from gateway.catalog.catalog import GroupView
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.lru_cache import LruCache
 from gateway.catalog.server_tools import AllowedTools, ExposedTool
@@ -26,6 +27,7 @@ from gateway.search.query import Query, read_query
 from gateway.search.signatures import signature
 from gateway.store import vectors
 from gateway.store.db import Database
+from gateway.upstream.connector import Owner
 
 if TYPE_CHECKING:
     from gateway.search.index import Hit, Index
@@ -71,34 +73,34 @@ class SearchService:
         self._builders = trio.CapacityLimiter(1)
         self._rankers = trio.CapacityLimiter(2)
 
-    async def search(self, principal: Principal, params: Json, revision: str) -> Json:
+    async def search(self, principal: Principal, params: Json, revision: str, client: Owner) -> Json:
         return {
             "tools": [
                 {**translate.tool_for(revision == revisions.MODERN, exposed.definition), "score": score}
-                for exposed, score in await self._find(principal, read_query(params))
+                for exposed, score in await self._find(principal, read_query(params), client)
             ]
         }
 
-    async def signatures(self, principal: Principal, params: Json) -> dict[str, str]:
+    async def signatures(self, principal: Principal, params: Json, client: Owner) -> dict[str, str]:
         """One line for each tool found, by its name."""
         query = read_query(params)
-        found = await self._find(principal, replace(query, limit=min(query.limit, MAX_SIGNATURES)))
+        found = await self._find(principal, replace(query, limit=min(query.limit, MAX_SIGNATURES)), client)
         return {
             exposed.name: signature(exposed.definition, exposed.tool.definition.get("outputSchema"))
             for exposed, _ in found
         }
 
-    async def _find(self, principal: Principal, query: Query) -> list[tuple[ExposedTool, float]]:
-        await self._fleet.load_for_search(principal)
+    async def _find(
+        self, principal: Principal, query: Query, client: Owner
+    ) -> list[tuple[ExposedTool, float]]:
+        await self._fleet.load_for_search(principal, client)
         # Tools or rights may change meanwhile. A second try is the last, or steady change would starve it.
         for _ in range(2):
-            view = self._fleet.view(self._authenticator.refreshed(principal))
+            view = self._fleet.view(self._authenticator.refreshed(principal), client)
             if not view.listed_servers:
                 return []
-            hits = await self._rank(
-                await self._index(view.group, principal.server, view.listed_servers), query
-            )
-            current = self._fleet.view(self._authenticator.refreshed(principal)).listed_servers
+            hits = await self._rank(await self._index(view, principal.server), query)
+            current = self._fleet.view(self._authenticator.refreshed(principal), client).listed_servers
             if current == view.listed_servers:
                 break
         still_allowed = {allowed.server: allowed.tools for allowed in current}
@@ -108,10 +110,9 @@ class SearchService:
             if (exposed := still_allowed.get(found.tool.server, {}).get(found.tool.name))
         ]
 
-    async def _index(
-        self, group: GroupPolicy, server: str | None, allowed_tools: list[AllowedTools]
-    ) -> "Index":
-        if group.is_combination:  # those that come to the same tools share an index
+    async def _index(self, view: GroupView, server: str | None) -> "Index":
+        group, allowed_tools = view.group, view.listed_servers
+        if not view.is_shared:  # combinations and sessions that come to the same tools share an index
             key = tuple(allowed_tools)
             weight = max(sum(len(allowed.tools) for allowed in key), _MIN_INDEX_WEIGHT)
             slot = self._combined_slots.get(key) or self._combined_slots.put(key, _Slot(), weight)

@@ -86,6 +86,11 @@ def claim_session_owner(db: Connection, owner: str, candidate: str, lost: str | 
     return str(db.execute("SELECT process FROM homes WHERE owner = ?", (owner,)).fetchone()[0])
 
 
+def session_owner(db: Connection, owner: str) -> str | None:
+    row = db.execute("SELECT process FROM homes WHERE owner = ?", (owner,)).fetchone()
+    return str(row[0]) if row else None
+
+
 def load_rate_limiter(db: Connection, name: str, fresh: RateLimiter) -> RateLimiter:
     if row := db.execute("SELECT levels, at FROM allowances WHERE name = ?", (name,)).fetchone():
         fresh.restore(json.loads(row[0]), row[1])

@@ -29,6 +29,11 @@ def save_listing(
             )
         meta.bump_change_counter(db)
     clear_offered(db, server)
+    offer(db, server, now_seen)
+
+
+def offer(db: Connection, server: str, now_seen: Mapping[str, str]) -> None:
+    """Record those of these definitions that are not as accepted."""
     pinned = {
         row[0]: row[1] for row in db.execute("SELECT tool, accepted FROM pins WHERE server = ?", (server,))
     }
@@ -50,6 +55,13 @@ def held(db: Connection) -> list[tuple[str, str, str | None, str]]:
     """Server, tool, and the accepted and the offered definitions."""
     query = "SELECT server, tool, accepted, offered FROM pins WHERE offered IS NOT NULL ORDER BY server, tool"
     return [(row[0], row[1], row[2], row[3]) for row in db.execute(query)]
+
+
+def held_names(db: Connection) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = {}
+    for server, tool in db.execute("SELECT server, tool FROM pins WHERE offered IS NOT NULL"):
+        names.setdefault(server, set()).add(tool)
+    return names
 
 
 def accept(db: Connection, server: str, tool: str) -> None:

@@ -17,6 +17,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.policy.approval import OPEN, approver_lists
 from gateway.store import approvals
 from gateway.store.approvals import Approval
+from gateway.upstream.connector import Owner
 
 log = logging.getLogger("gateway")
 
@@ -83,7 +84,9 @@ class ApprovalSweeper:
             return "its key no longer works"
         if approval.session_id and not self.sessions.get(approval.session_id, approval.key_id):
             return "its session ended"
-        found = list(filter(None, (self.fleet.catalog.view(group).find(approval.tool) for group in groups)))
+        clients = [Owner(approval.key_id, approval.session_id, direct) for direct in (False, True)]
+        offers = (self.fleet.catalog_for(client, group).view(group) for group in groups for client in clients)
+        found = list(filter(None, (view.find(approval.tool) for view in offers)))
         if not found:
             return "the call is no longer allowed"
         exposed = found[0]

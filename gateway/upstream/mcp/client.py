@@ -32,6 +32,9 @@ class ClientOptions:
     prefers_modern: bool = False
     principal_id: str | None = None  # of that key
     account: Account | None = None  # a person's own
+    # Given a session that has announced new tools or has been dropped, and one that may have missed that.
+    on_tools_changed: Callable[[McpSession], None] = lambda _: None
+    on_stream_gap: Callable[[McpSession], None] = lambda _: None
 
 
 class McpClient:
@@ -205,6 +208,8 @@ class McpClient:
         if message["method"].endswith("/list_changed"):
             self._invalidate_tools()
             self._on_change()
+            if self.current and message["method"] == "notifications/tools/list_changed":
+                self._options.on_tools_changed(self.current)
         self._subscribers.deliver(message)
 
     async def subscribe(
@@ -246,6 +251,8 @@ class McpClient:
 
     def _on_stream_gap(self) -> None:
         self._invalidate_tools()
+        if self.current:
+            self._options.on_stream_gap(self.current)
         if not self._options.owned:
             self._on_change()
         elif self._subscribers:
@@ -263,6 +270,7 @@ class McpClient:
         if session is self.current:
             self.current = None
             self._stream_scope.cancel()
+            self._options.on_tools_changed(session)
 
     async def close(self) -> None:
         """End the session now, or when its last request does."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -27,6 +28,7 @@ from gateway.upstream.mcp.input_required import resolve_input_required
 from gateway.upstream.mcp.listing import Lister
 from gateway.upstream.mcp.negotiation import Negotiator
 from gateway.upstream.mcp.session import McpSession, UpstreamRequest
+from gateway.upstream.mcp.session_tools import SessionTools
 
 log = logging.getLogger("gateway")
 
@@ -66,6 +68,7 @@ class McpConnector:
         options = ClientOptions(self._declared(client_requests.ALL_CAPABILITIES), prefers_modern=True)
         self._shared = McpClient(self._negotiator, tasks, on_change, options)
         self._lister = Lister(name, self._shared)
+        self.session_tools = SessionTools(name, tasks, lambda: self._lister.names)
         self._definitions = DefinitionChecker()
         self._owned: dict[Owner, McpClient] = {}
         self._lost_sessions: dict[Owner, str] = {}
@@ -190,6 +193,12 @@ class McpConnector:
                 principal_id=owner.principal_id,
                 account=owner.account,
             )
+            if self._stateful:
+                options = replace(
+                    options,
+                    on_tools_changed=partial(self.session_tools.update, owner),
+                    on_stream_gap=partial(self.session_tools.recheck, owner),
+                )
             negotiator = self._negotiator.for_account(owner.account) if owner.account else self._negotiator
             self._owned[owner] = McpClient(negotiator, self._tasks, self._on_change, options)
         return self._owned[owner]

@@ -14,6 +14,8 @@ from gateway.protocol.jsonrpc import Json
 from gateway.upstream.mcp.listing import read_pages
 from gateway.upstream.mcp.session import McpSession
 
+_PRESENTATION = ("_meta", "title", "description", "icons", "outputSchema")
+
 
 class DefinitionChecker:
     """Compares a tool's catalog definition with what a session lists."""
@@ -25,14 +27,22 @@ class DefinitionChecker:
     async def compare(self, tool: Tool, session: McpSession) -> Literal["same", "changed", "missing"]:
         """A session is listed once, and again only if it announces a change or its cached tool differs."""
         expected, tool_cache = tool.as_listed or tool.definition, session.tool_cache
-        if tool_cache.tools.get(tool.name) == expected:
+
+        def is_same() -> bool:
+            found = tool_cache.tools.get(tool.name)
+            if found is None or found == expected:
+                return found is not None
+            # The catalog has the form for hosts of MCP Apps. A session of any other client may have a plain one.
+            return tool.is_in_app and session.lacks_apps and _behaviour(found) == _behaviour(expected)
+
+        if is_same():
             return "same"
         async with tool_cache.lock:
-            if tool_cache.tools.get(tool.name) != expected:
+            if not is_same():
                 tool_cache.tools = await self._list_tools(session)
             if tool.name not in tool_cache.tools:
                 return "missing"
-            return "same" if tool_cache.tools[tool.name] == expected else "changed"
+            return "same" if is_same() else "changed"
 
     async def _list_tools(self, session: McpSession) -> dict[str, Json]:
         with before_the_call(), ungated():
@@ -43,6 +53,10 @@ class DefinitionChecker:
         if tools != self._latest:  # so that many sessions share one copy
             self._latest = tools
         return self._latest
+
+
+def _behaviour(definition: Json) -> Json:
+    return {key: value for key, value in definition.items() if key not in _PRESENTATION}
 
 
 def _ignore_warning(warning: str) -> None:

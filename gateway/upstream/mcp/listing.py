@@ -33,6 +33,7 @@ class Lister:
 
     def __init__(self, name: str, client: McpClient) -> None:
         self.profile = ServerProfile()  # as at the latest listing of tools
+        self.names: frozenset[str] = frozenset()  # of the tools
         self._name = name
         self._client = client
         self._reader = ToolReader(name, self._warn)
@@ -46,7 +47,7 @@ class Lister:
         await run_in_slices(self._reader.read(await self._read_pages("tools/list", "tools"), tools))
         await self._read_profile()
         if tools != self._tools:
-            self._tools = tools
+            self._tools, self.names = tools, frozenset(tool.name for tool in tools)
         return self._tools
 
     async def _read_profile(self) -> None:

@@ -66,6 +66,7 @@ class McpSession:
         self.transport: Transport
         self.revision = ""
         self.server_info: Json = {}
+        self.lacks_apps = False  # whether its handshake left out the MCP Apps extension
         self.log_level: str | None = None
         self.tool_cache = ToolCache()
         self.dropped = trio.Event()
@@ -106,6 +107,7 @@ class McpSession:
     async def initialize(self, capabilities: Json) -> None:
         """Negotiate a legacy revision, or raise RequestRejected."""
         self.revision = revisions.NEWEST_LEGACY
+        self.lacks_apps = not extensions.declares(capabilities, extensions.APPS)
         params = {
             "protocolVersion": self.revision,
             "capabilities": capabilities,

@@ -33,13 +33,13 @@ async def read_body(reader: asyncio.StreamReader, headers: dict[str, str]) -> by
 
 
 async def read_events(reader: asyncio.StreamReader, headers: dict[str, str]) -> AsyncIterator[bytes]:
-    """The data of each event. The gateway writes it on one line."""
+    """The data of each event that has any. The gateway writes it on one line."""
     unfinished = b""
     async for chunk in read_chunks(reader, headers):
         *lines, unfinished = (unfinished + chunk).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:"):
-                yield line[5:].strip()
+            if line.startswith(b"data:") and (data := line[5:].strip()):
+                yield data
 
 
 def frame(first_line: str, headers: dict[str, str], body: bytes = b"") -> bytes:

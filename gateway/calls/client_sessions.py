@@ -22,7 +22,9 @@ from gateway.upstream.connector import Owner
 class Client(Protocol):
     """A way to reach a client: the stream of one request, or of a session."""
 
-    gone: CancelEvent
+    @property
+    def gone(self) -> CancelEvent:
+        """Set when its connection ends. A client that then resumes its stream has a new one."""
 
     @property
     def streams(self) -> bool:

@@ -119,6 +119,16 @@ async def test_the_notification_stream_is_resumed_or_else_replaced(quick, gatewa
     assert waited[0] >= 0.3
 
 
+async def test_an_oversized_notification_is_not_asked_for_again(quick, start_gateway, upstream, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.mcp.transports.base.MAX_LISTING_BYTES", 10_000)
+    await start_gateway(config_for({"mock": upstream}))
+    [first] = await eventually(lambda: list(upstream.listeners))
+    ids = on_resume(upstream, lambda http: http.respond(400))
+    await first.write(b"id: n1\ndata:\n\nid: n2\ndata: %b\n\n" % (b"x" * 20_000))
+    await eventually(lambda: set(upstream.listeners) - {first})
+    assert not ids
+
+
 async def test_a_server_of_the_typescript_sdk_that_closes_its_streams(quick, start_gateway):
     with peers.serving("typescript", "resumable_server") as entry:
         gateway = await start_gateway(config_for({"sdk": entry}))

@@ -203,6 +203,37 @@ async def test_any_node_resumes_and_the_client_can_be_asked_again(nursery, start
     assert len(upstream.calls) == 2
 
 
+async def test_a_stream_whose_node_has_stopped_ends_in_an_error(start_nodes, upstream):
+    add_slow_tool(upstream)
+    nodes = await start_nodes(config_for({"mock": upstream}))
+    nodes.route_to(nodes.first)
+    client = await nodes.connect("legacy")
+    last = (await call_and_cut(client, "mock.slow"))[-1]["id"]
+    await nodes.first.stop()
+    nodes.route_to(nodes.second)
+    assert is_lost(await resume(client, last))
+    assert len(upstream.calls) == 1
+
+
+async def test_a_client_takes_over_from_a_connection_that_seems_open(start_gateway, upstream):
+    gate = add_slow_tool(upstream)
+    client = await (await start_gateway(config_for({"mock": upstream}))).connect("legacy")
+    params = {"name": "mock.slow", "arguments": {"text": "whole"}, "_meta": {"progressToken": "p"}}
+    message = client.message("tools/call", params)
+    async with (
+        client.http.stream("POST", "/mcp", json=message, headers=client.headers) as first,
+        contextlib.aclosing(first.aiter_text()) as chunks,
+    ):
+        text = await anext(chunks)
+        headers = client.headers | {"last-event-id": events_in(text)[0]["id"]}
+        async with client.http.stream("GET", "/mcp", headers=headers) as second:
+            gate.open()
+            [reply] = await client.read_replies(second)
+        text += "".join([chunk async for chunk in chunks])
+    assert wire.text_of(reply["result"]) == "whole" and "whole" not in text
+    assert [each["progress"] for each in client.notified("notifications/progress")] == [1, 2]
+
+
 async def test_a_list_change_between_two_session_streams_is_announced(gateway, upstream):
     client = await gateway.connect("legacy")
     [first] = await read_and_cut(client, "GET", "retry")

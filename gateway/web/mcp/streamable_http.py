@@ -109,7 +109,7 @@ async def _post_legacy(
         await _initialize(server, exchange, principal, body, buffers)
         return
 
-    call = session and resumption.ResumableCall(server, principal, session, jsonrpc.id_of(body))
+    call = resumption.ResumableCall(server, principal, session, jsonrpc.id_of(body)) if session else None
 
     async def work(stream: EventStream) -> Answer:
         if call:

@@ -146,8 +146,13 @@ class StreamableHttpTransport:
                 raise base.RequestRejected("offers no event stream")
             decoder = self._notifications = self._notifications.resumed(keep_id=bool(resume))
             opened()
-            with suppress(http_client.BrokenReply):
+            try:
                 await _read_stream(self._endpoint, reply, decoder, None, base.MAX_LISTING_BYTES, listener)
+            except http_client.BrokenReply:
+                pass
+            except UpstreamFailure:
+                decoder.last_event_id = None  # or an event that cannot be read would be replayed for ever
+                raise
 
     async def _listen_resumed(self, listener: Listener, opened: Callable[[], None]) -> None:
         """Ask for what was missed. If that brings nothing, ask for a new stream too.

@@ -18,6 +18,7 @@ from gateway.errors import ConfigError
 
 UNSET_URL = "https://unset.invalid"
 _SECTIONS = {"version", "servers", "apis", "openapi_config", "key_groups", "access_keys", "approvals"}
+_SECTIONS |= {"detectors", "checks"}
 # Access decisions depend on these, so an unset variable in one of them stays an error.
 _DECIDING_FIELDS = {"enabled", "tags", "tools", "pin_tools", "transport", "connection_type", "extra_config"}
 _DECIDING_FIELDS |= {"document", "operations", "approver", "approvers", "allow", "allow_insecure_http"}
@@ -98,6 +99,8 @@ def with_placeholders(
             return key_digest(f"{at} {value}")
         if at[0] in ("servers", "apis") and len(at) > 2 and at[2] not in _DECIDING_FIELDS:
             dropped.add(at[:3])
+        if at[0] == "checks" and at[2:] in (("ca_file",), ("timeout_secs",)):
+            dropped.add(at)
         if at == ("sign_in", "client_id"):
             return "unset"
         if at[0] == "sign_in" and at[1:2] in (("scopes",), ("ca_file",), ("access_token_secs",)):

@@ -1,9 +1,13 @@
 """`explain` and `check --against` know of redaction, refusal and outside checks."""
 
+from click.testing import CliRunner
+
 from gateway.analysis.access_diff import AccessDiff
+from gateway.cli.check import check
+from gateway.cli.explain import explain
 from gateway.config.load import build_config
 from tests.redaction.samples import AWS_KEY
-from tests.support.gateways import config_for
+from tests.support.gateways import config_for, write_config
 from tests.support.policy import explained
 
 GROUP = {"redact": ["emails", "badge"], "refuse": ["secrets"], "checks": ["dlp"]}
@@ -19,6 +23,18 @@ async def test_explain_names_a_refusal_and_what_else_applies(start_gateway, upst
     assert (await explained(gateway, "mock.echo", {"text": "hello"}))["verdict"] == "allow"
     refused = await explained(gateway, "mock.echo", {"text": AWS_KEY})
     assert (refused["verdict"], refused["field"]) == ("deny", "key_groups.everyone.refuse")
+
+
+def test_the_commands_read_detectors_and_checks_without_their_secrets(tmp_path):
+    servers = {"mock": {"endpoint": "http://127.0.0.1:1/mcp"}}
+    unset = {"url": "${UNSET_URL}", "secret": "${UNSET_SECRET}", "ca_file": "${UNSET_FILE}"}
+    old = config_for(servers, group=GROUP | {"refuse": ["badge"]}, **SECTIONS | {"checks": {"dlp": unset}})
+    old_path = write_config(tmp_path, old).rename(tmp_path / "old.yaml")
+    new_path = write_config(tmp_path, config_for(servers))
+    asked = ["alice", "mock.echo", "--arguments", '{"text": "E-1"}', "--config", str(old_path)]
+    assert "field: key_groups.everyone.refuse" in CliRunner().invoke(explain, asked).output
+    compared = CliRunner().invoke(check, ["--config", str(new_path), "--against", str(old_path)])
+    assert "no longer has its results checked by dlp" in compared.output
 
 
 def test_losing_or_editing_any_of_them_widens(tmp_path):

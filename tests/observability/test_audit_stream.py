@@ -24,6 +24,7 @@ from gateway.policy.approval import TRANSITIONS
 from gateway.store import approvals as stored_approvals
 from gateway.store import events
 from gateway.store.db import Database
+from tests.support.accounts import Person
 from tests.support.approvals import GUARDED, Admin, Caller, PendingCall, add_guarded_tools
 from tests.support.gateways import (
     ADMIN_TOKEN,
@@ -190,6 +191,14 @@ async def test_each_step_of_an_approval_is_streamed_once_by_two_nodes(
     assert PRIVATE not in stream.path.read_text()
 
 
+async def test_a_connected_account_is_streamed_without_its_token(start_company, upstream, stream):
+    company = await start_company({"hub": upstream.entry(credential={"type": "token"})}, audit=STREAM)
+    await (await Person.of(company, "ann")).connect("hub.echo", token=PRIVATE)
+    [event] = await stream.wait_for("account_connected")
+    assert (event["by"], event["person"], event["server"]) == ("ann@example.com", "ann@example.com", "hub")
+    assert PRIVATE not in stream.path.read_text()
+
+
 async def test_what_people_do_and_are_refused_names_them(start_company, upstream, stream):
     company = await start_company({"mock": upstream}, audit=STREAM)
     client = await company.signed_in("ann")
@@ -202,6 +211,7 @@ async def test_what_people_do_and_are_refused_names_them(start_company, upstream
     ann = (await stream.wait_for("sign_in"))[0]["person"]
     await as_admin(company.gateway, "POST", f"/people/{ann}/block")
     await client.authorize("ann")
+    await as_admin(company.gateway, "POST", f"/people/{ann}/unblock")
     await company.gateway.stop()
 
     assert stream.doers("config_changed", "refusal") == [
@@ -214,6 +224,7 @@ async def test_what_people_do_and_are_refused_names_them(start_company, upstream
         ("person_blocked", "console"),
         ("access_ended", "console"),
         ("sign_in_refused", ann),
+        ("person_unblocked", "console"),
     ]
     assert [(event["by"], event["status"], event["path"]) for event in stream.read("refusal")] == [
         (ann, 403, "/console/api/access-keys/bob/revoke"),

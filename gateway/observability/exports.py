@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 import trio
 
@@ -92,6 +93,11 @@ class Exports:
                 return
         from gateway.observability import otlp
 
+        for name, receiver in (("otlp_logs", logs), ("otlp_traces", traces)):
+            # The variables may have been set for another program, so an operator should hear of it.
+            if receiver and receiver != self._settings.get(name) and not config.telemetry.otlp_endpoint:
+                host = urlsplit(receiver.url).hostname
+                log.info("%s: exporting to %s, which an OTEL_EXPORTER_OTLP_* variable names", name, host)
         self._switch("otlp_logs", logs, lambda receiver: otlp.log_exporter(receiver, self._resource))
         self._switch("otlp_traces", traces, otlp.span_exporter)
         if sampling != (self.sampler and self.sampler.sampling):

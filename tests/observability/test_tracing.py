@@ -201,7 +201,7 @@ async def test_a_trace_follows_a_call_to_another_process(start_nodes, upstream, 
 
 
 async def test_variables_a_reload_and_a_proxy_decide_where_spans_go(
-    start_gateway, upstream, collector, nursery
+    start_gateway, upstream, collector, nursery, caplog
 ):
     environ = {
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{collector.origin}/own/path",
@@ -216,6 +216,7 @@ async def test_variables_a_reload_and_a_proxy_decide_where_spans_go(
         lambda: [span for span in collector.spans if span.name == "tools/call mock.echo"]
     )
     assert root.parent == ""
+    assert "otlp_traces: exporting to 127.0.0.1, which an OTEL_" in caplog.text
     assert {(http.path, http.headers["x-team"]) for http in collector.requests} == {("/own/path", "a b")}
 
     proxy = await Collector(nursery).start()  # it answers in the receiver's place

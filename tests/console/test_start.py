@@ -85,3 +85,17 @@ def test_a_reused_name_is_not_connected_and_no_group_is_left_over(page, harness,
         page.wait_for_event("request", lambda request: "/calls?" in request.url)
     expect(page.get_by_text("Waiting for this key's first tool call")).to_be_visible()
     assert names(site, "/key-groups") == ["default"]
+
+
+def test_a_taken_name_lends_its_secrets_to_no_test(page, site, mock):
+    stored = mock.entry(extra_headers={"X-Key": "hush"}, defer_loading=True)
+    site.admin.put("/mcp-servers/wiki", json=stored).raise_for_status()
+    site.admin.put("/key-groups/any", json={}).raise_for_status()
+    site.admin.post("/access-keys", json={"name": "any", "group": "any"}).raise_for_status()
+    visit(page, site, "start")
+    page.get_by_label("Name", exact=True).fill("wiki")
+    page.get_by_label("Endpoint").fill(mock.endpoint)
+    mock.requests.clear()
+    press(page, "Test and add")
+    expect(page.get_by_text("'wiki' exists")).to_be_visible()
+    assert {call.headers.get("x-key") for call in mock.received("tools/list")} == {None}

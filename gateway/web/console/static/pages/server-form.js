@@ -17,8 +17,6 @@ const SPEC = { type: "object", properties: {
   } } },
 } };
 
-export { explainFailure } from "../connection-test.js";
-
 export const accountField = (editor) => editor.add("credential", credentialControl(editor.schema, editor.values.credential));
 
 /** The sections that servers and APIs share. */

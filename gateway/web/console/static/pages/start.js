@@ -1,6 +1,7 @@
 // From an empty gateway to a connected client.
 
 import * as api from "../api.js";
+import { explainFailure } from "../connection-test.js";
 import { checkControl, field, labelled } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
@@ -9,7 +10,6 @@ import { keepAcrossReload, takeKept } from "../handover.js";
 import { same } from "../json.js";
 import { newKey } from "../snippets.js";
 import { badge, button, heading, link, notice } from "../widgets.js";
-import { explainFailure } from "./server-form.js";
 
 export default async function start(page) {
   const [schema, servers, groups, keys] = await Promise.all([api.schemaOf("servers"), api.upstreams(), api.items("/key-groups"), api.items("/access-keys"), api.refreshSession()]);
@@ -40,7 +40,8 @@ export default async function start(page) {
     const node = shortForm({ name, endpoint, auth_header: authorization }, async (values) => {
       const server = { ...values, transport: /\/sse\/?(\?|$)/.test(values.endpoint) ? "sse" : "streamable_http" };
       fill(verdict);
-      const probe = await api.post("/test-connection", { ...server, name: server.name || undefined });
+      // Without its name, so that nothing stored under that name is used.
+      const probe = await api.post("/test-connection", { ...server, name: undefined });
       if (probe.ok) return add(server, probe.tools);
       // A button of its own: Enter only ever tests, however often it is pressed.
       fill(verdict, explainFailure(probe));

@@ -5,10 +5,10 @@ import { guardLastPress } from "./repeats.js";
 const TONES = {
   good: ["healthy", "active", "ok", "succeeded", "closed", "approved", "allow"],
   warn: ["starting", "pending", "half_open", "paused", "approval_pending", "rate_limited", "claimed", "input_required", "approve", "changed", "new", "no_key_group"],
-  plain: ["deferred", "disabled", "expired", "voided", "revoked", "rejected", "cancelled", "signed_out", "checked"],
+  plain: ["deferred", "disabled", "expired", "voided", "revoked", "rejected", "cancelled", "signed_out", "checked", "unchecked"],
   alarm: ["unknown", "outcome_unknown"],
 };
-const STATE_NAMES = { ok: "OK", unknown: "Outcome unknown", claimed: "Running", rpc_error: "RPC error" };
+const STATE_NAMES = { ok: "OK", unchecked: "Not checked", unknown: "Outcome unknown", claimed: "Running", rpc_error: "RPC error" };
 const PAGE_ROWS = 100;
 
 export const stateName = (state) => STATE_NAMES[state] ?? words(state);

@@ -9,15 +9,14 @@ import { bytes, count, moment, number, sentence, words } from "../format.js";
 import { heldTools } from "../held-tools.js";
 import { pretty } from "../json.js";
 import {
-  badge, button, card, code, dialog, disclosure, empty, filtered, heading, link, list, muted, notice, source, table, tabs, tag, time, toast, toneOf,
+  badge, button, card, code, dialog, disclosure, empty, filtered, heading, link, list, muted, notice, source, stateName, table, tabs, tag, time, toast, toneOf,
 } from "../widgets.js";
 
 export default (page) => (page.parts[0] ? showOne(page) : showAll(page));
 
 function stateBadge({ state, account, needs_account: needsAccount }) {
   const waits = state === "unhealthy" ? needsAccount : ["healthy", "unchecked"].includes(state) && account?.connected === false;
-  if (waits) return badge("pending", "Needs an account");
-  return state === "unchecked" ? h("span.badge.plain", "Not checked") : badge(state);
+  return waits ? badge("pending", "Needs an account") : badge(state);
 }
 
 export function stateCell({ status }) {
@@ -39,7 +38,7 @@ async function showAll(page) {
     ["Tools", (s) => number(s.status.tools), "num"],
     ["Source", source, "wide"],
   ];
-  const rows = filtered("Filter by name, tag or state", (s) => [s.name, s.description, s.status.state, s.status.state === "unchecked" && "not checked", ...s.tags].filter(Boolean).join(" "), (found) =>
+  const rows = filtered("Filter by name, tag or state", (s) => [s.name, s.description, s.status.state, stateName(s.status.state), ...s.tags].filter(Boolean).join(" "), (found) =>
     found.length ? table(columns, found) : empty("No servers yet", "A server is an MCP server or a REST API whose tools the gateway offers.", api.isAdmin() && h("a.button", { href: "#/start" }, "Get started")));
   await page.live(4000, api.upstreams, rows.show);
   const actions = api.isAdmin() && [h("a.button", { href: "#/new/api" }, "Add OpenAPI"), h("a.button.primary", { href: "#/new/server" }, "Add server")];
@@ -172,10 +171,10 @@ function toolRow(tool) {
 
 const EVENT_NAMES = {
   breaker: { open: "Breaker opened", half_open: "Breaker half open", closed: "Breaker closed" },
-  health: { unchecked: "Not checked", reset: "Health reset" },
+  health: { reset: "Health reset" },
   restart: { requested: "Restart requested", failed: "Restart failed" },
 };
-const EVENT_TONES = { resumed: "good", restarted: "good", requested: "info", reconnected: "info", reset: "plain", unchecked: "plain" };
+const EVENT_TONES = { resumed: "good", restarted: "good", requested: "info", reconnected: "info", reset: "plain" };
 const SAME_EVENT_MS = 10_000;
 
 /** What several gateway processes report alike, one after another, is one entry. So are a pause and the reason given for it later. */
@@ -199,6 +198,6 @@ function timeline(item, events) {
   const actor = (by) => ({ console: "the admin token", shell: "a command on the host" })[by] ?? by;
   return card(null, h("ol.timeline", folded(events).map(({ at, kind, state, reason, by, places }) =>
     h(`li.${EVENT_TONES[state] ?? toneOf(state)}`,
-      h("div.row", h("strong", EVENT_NAMES[kind]?.[state] ?? words(state)), muted([moment(at), by && `by ${actor(by)}`, ...places.toSorted()].filter(Boolean).join(" · "))),
+      h("div.row", h("strong", EVENT_NAMES[kind]?.[state] ?? stateName(state)), muted([moment(at), by && `by ${actor(by)}`, ...places.toSorted()].filter(Boolean).join(" · "))),
       reason && h("p", sentence(reason))))), h("p.muted", rule));
 }

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.test_console import MARKUP, log_in, press
+from tests.console.test_staleness import come_back
 from tests.support.gateways import config_for, write_config
 from tests.support.sign_in import Provider
 
@@ -65,6 +66,16 @@ def test_someone_with_no_role_manages_their_own_access(page, harness, site):
     )
     assert page.evaluate(refused) == 403
     assert sent.count("export") == 1 and "session" not in sent
+
+
+def test_my_access_follows_the_tools(page, site):
+    sign_in(page, site, "ann")
+    tool = page.get_by_role("link", name="mock.echo")
+    expect(tool).to_be_visible()
+    for verb, count in (("pause", 0), ("resume", 1)):
+        site.admin.post(f"/mcp-servers/mock/{verb}").raise_for_status()
+        come_back(page)
+        expect(tool).to_have_count(count)
 
 
 def test_an_auditor_returns_to_the_page_asked_for_and_gets_no_buttons(page, site):

@@ -54,6 +54,17 @@ def test_held_changes_appear_beside_their_count(page, harness, site):
     expect(page.get_by_text("Nothing is held back")).to_be_hidden()
 
 
+def test_the_playground_follows_the_keys_tools(page, site):
+    visit(page, site, "playground?key=alice&tool=mock.echo")
+    tool, typed = page.locator(".choice", has_text="mock.echo"), page.get_by_label("Arguments (JSON)")
+    typed.fill('{"text": "mine"}')
+    for verb, count in (("pause", 0), ("resume", 1)):
+        site.admin.post(f"/mcp-servers/mock/{verb}").raise_for_status()
+        come_back(page)
+        expect(tool).to_have_count(count)
+    expect(typed).to_have_value('{"text": "mine"}')
+
+
 def test_a_long_list_stays_long_and_an_open_row_stays_open(page, site):
     visit(page, site, "keys")
     page.get_by_role("button", name="Show more").click()

@@ -4,7 +4,7 @@ import * as api from "../api.js";
 import { labelled } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
-import { count, duration, moment } from "../format.js";
+import { count, duration, moment, number } from "../format.js";
 import { ownLabels } from "../held-labels.js";
 import { newPersonalKey, signInSnippets } from "../snippets.js";
 import { badge, button, card, code, confirmed, dialog, failure, filtered, heading, list, liveTable, notice, secretDialog, toast } from "../widgets.js";
@@ -14,6 +14,7 @@ import { badge, button, card, code, confirmed, dialog, failure, filtered, headin
 const SECTIONS = [ownLabels, connect, ownAccounts, tools, clients, personalKeys, recentCalls];
 const KEY_DAYS = [1, 7, 30, 90, 365];
 const CALLS_SHOWN = 10;
+const TOOLS_REFRESH_MS = 15_000;
 
 export default async function myAccess(page) {
   const followers = [];
@@ -41,14 +42,18 @@ function connect({ me }) {
     code(me.mcp_url, "Copy the address"), signInSnippets(me.mcp_url, me.portable));
 }
 
-async function tools({ me }) {
-  if (me.refusal) return null;
-  const all = await api.items("/me/tools");
+async function tools({ page }) {
+  const title = h("h2");
   const row = (tool) => h("a.pick", { href: api.withQuery("#/playground", { tool: tool.name }) }, h("code.unshrunk", tool.name), h("span.muted.clip", tool.description));
   const rows = filtered("Filter tools", (tool) => `${tool.name} ${tool.description}`, (found) =>
     found.length ? h("div.scroll.short", list(found, row)) : h("p.muted", "None is available just now."));
-  rows.show(all);
-  return card(`Tools (${all.length.toLocaleString("en")})`, rows.node);
+  const node = card(null, title, rows.node);
+  await page.live(TOOLS_REFRESH_MS, async () => ((await api.get("/me")).refusal ? null : api.items("/me/tools")), (all) => {
+    node.hidden = !all;
+    fill(title, `Tools (${number(all?.length ?? 0)})`);
+    rows.show(all ?? []);
+  });
+  return node;
 }
 
 function revocable(grants, kind, effect, refresh) {

@@ -8,6 +8,7 @@ import { badge, button, card, code, disclosure, empty, facts, failure, form, hea
 
 const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} };
 const [SELF, OTHER] = ["/self", "/other"];
+const TOOLS_REFRESH_MS = 15_000;
 const VERDICTS = { allow: "Allowed", approve: "Needs approval", deny: "Denied" };
 
 export default async function playground(page) {
@@ -56,6 +57,7 @@ export default async function playground(page) {
   const send = (method, params) => api.post("/playground", { ...who(), method, params });
   let latestRequest = 0;
   let latestCall = 0;
+  let drawnList;
 
   /** What is shown, and any answer still to come, was for another caller or tool. */
   function clearOutcome() {
@@ -90,6 +92,7 @@ export default async function playground(page) {
     }
     const { result, error } = await (isRanked ? send("tools/search", { query: text, limit: 20 }) : send("tools/list", {})).catch((reason) => ({ error: reason }));
     if (request !== latestRequest) return [];
+    if (!isRanked) drawnList = JSON.stringify(result ?? error.message);
     if (result && text && !isRanked) result.tools = result.tools.filter(({ name, description }) => `${name} ${description ?? ""}`.toLowerCase().includes(text.toLowerCase()));
     fill(found, error ? failure(error) : [
       h("p.muted.small", text ? `${count(result.tools.length, "tool")} found${isRanked ? ", best first" : ""}` : `${count(result.tools.length, "tool")} listed for this ${who().key ? "key" : "person"}`),
@@ -97,6 +100,17 @@ export default async function playground(page) {
         h("button.choice", { type: "button", onclick: () => choose(definition) }, h("code", definition.name), h("span.muted.clip", definition.description)))),
     ]);
     return result?.tools ?? [];
+  }
+
+  /** Searches again only if the caller's list has changed, since a search may cost a call to an embedding service. */
+  async function followTools() {
+    if (who().person === "") return;
+    const request = latestRequest;
+    const { result, error } = await send("tools/list", {}).catch((reason) => (reason.status ? { error: reason } : Promise.reject(reason)));
+    const latest = JSON.stringify(result ?? error.message);
+    if (request !== latestRequest || latest === drawnList) return;
+    drawnList = latest;
+    await search();
   }
 
   const run = (action) => () => attempt(caller, [["tool", tool], ["arguments", values]], messages, async () => {
@@ -133,6 +147,7 @@ export default async function playground(page) {
 
   const wanted = (await search()).find(({ name }) => [page.query.tool, page.query.tool?.replace(".", "__")].includes(name));
   if (wanted) choose(wanted);
+  page.every(TOOLS_REFRESH_MS, followTools);
   return [top, h("div.halves.top", card(null, h("div.grid", key.node, person.node, query.node), found), h("div.stack", card(null, caller), outcome))];
 }
 

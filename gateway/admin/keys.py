@@ -66,6 +66,12 @@ class KeyAdmin:
             await self.sync.commit_and_apply(lambda db: _create(db, new, tokens))
             return secret
 
+    async def draft(self, name: str, body: Json, if_match: str | None) -> tuple[StoredKey, StoredKey]:
+        """The key as it is, and as `put` would leave it."""
+        await self.config_manager.catch_up()
+        self._check_editable(old := await self.find(name), if_match)
+        return old, self._revised(old, settable(name, body))
+
     async def delete(self, name: str, if_match: str | None) -> None:
         async with self.config_manager.changing:
             self._check_editable(old := await self.find(name), if_match)

@@ -31,7 +31,7 @@ class AccessDiff:
                 yield Change(not pinned, f"server {name} has pin_tools turned {'on' if pinned else 'off'}")
         yield from label_changes(old, new)
         for name in sorted(old.access_keys.keys() | new.access_keys.keys()):
-            yield from self._key_changes(f"key {name}", old.access_keys.get(name), new.access_keys.get(name))
+            yield from self.key_changes(f"key {name}", old.access_keys.get(name), new.access_keys.get(name))
         # Several values may be mapped to one group, whose change is then reported once.
         yield from dict.fromkeys([*self._jwt_changes(), *self._sign_in_changes()])
 
@@ -61,7 +61,7 @@ class AccessDiff:
             text = f"{who} moves from the group {old_group} to {new_group}"
             yield from [Change(True, f"{text}, and {gain}") for gain in gains] or [Change(False, text)]
 
-    def _key_changes(self, who: str, old: AccessKey | None, new: AccessKey | None) -> Iterator[Change]:
+    def key_changes(self, who: str, old: AccessKey | None, new: AccessKey | None) -> Iterator[Change]:
         if not (new and new.enabled):
             if old and old.enabled:
                 yield Change(False, f"{who} is {'disabled' if new else 'removed'}")

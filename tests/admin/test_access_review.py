@@ -50,6 +50,15 @@ async def test_a_review_names_each_gain_and_saves_nothing(start_gateway, upstrea
         assert list((await api(gateway, "POST /review", body, 400))["error"]["fields"]) == [field]
     assert await gateway.items("revisions") == revisions
 
+    await api(gateway, "POST /access-keys", {"name": "k", "group": "team", "expires_at": "2999-01-01T00:00Z"})
+    moved = await review(gateway, "change", "access_keys", "k", {"group": "everyone", "expires_at": None})
+    assert "key k moves from the group team to everyone, and gains mock.echo" in moved["gains"]
+    assert moved["gains"][-1] == "key k lasts longer"
+    assert not (await review(gateway, "change", "access_keys", "k", {"enabled": False}))["widens"]
+    await review(gateway, "change", "access_keys", "k", {}, 412, etag='"old"')
+    await review(gateway, "delete", "access_keys", "k", {}, 400)
+    assert (await api(gateway, "GET /access-keys/k"))["group"] == "team"
+
 
 async def test_a_long_list_of_gains_is_given_as_patterns(start_gateway, upstream):
     for number in range(100):

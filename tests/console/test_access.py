@@ -372,3 +372,17 @@ def test_a_phone_shows_the_whole_reason_why_a_server_is_down(page, harness, site
     expect(reason).to_be_visible()
     fits = "node => node.scrollWidth <= node.clientWidth && node.getBoundingClientRect().right <= innerWidth"
     assert reason.evaluate(fits)
+
+
+def test_moving_a_key_to_a_wider_group_shows_what_it_gains(page, site):
+    narrow = Stored(site, "key-groups", mcp_tool_acl={"allowed_tools": ["mock.echo"]})
+    key = Stored(site, "access-keys", group=narrow.name)
+    visit(page, site, "keys")
+    press(page, f"Edit {key.name}")
+    page.get_by_label("Key group").select_option("everyone")
+    press(page, "Save changes")
+    expect(page.get_by_label("What becomes allowed")).to_contain_text("to everyone, and gains mock.get-env.")
+    press(page, "Keep editing")
+    assert key["group"] == narrow.name
+    saved(page, "Save changes", "Allow and save")
+    assert key["group"] == "everyone"

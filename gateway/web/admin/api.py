@@ -38,7 +38,7 @@ _MOST_PROBLEMS = 100
 def build_api(admin: AdminApi) -> Blueprint:
     api = Blueprint("admin", __name__, url_prefix=PREFIX)
     session.add_routes(api, admin.authenticator, admin.console_sessions, admin.config_manager)
-    objects.add_routes(api, admin.objects, admin.upstreams)
+    objects.add_routes(api, admin.objects, admin.upstreams, admin.keys)
     keys.add_routes(api, admin.keys)
     people.add_routes(api, admin.people)
     accounts.add_routes(api, AccountAdmin(admin.accounts, admin.fleet, admin.config_manager))

@@ -6,14 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from gateway.admin.access_review import ACTIONS
+from gateway.admin.access_review import ACTIONS, REVIEWED_SECTIONS
 from gateway.admin.playground import PLAYGROUND_METHODS
 from gateway.config.introspect import type_at
 from gateway.policy.approval import Approver, State
 from gateway.policy.people import Role
 from gateway.policy.rules import Action
 from gateway.protocol.jsonrpc import Json
-from gateway.reload.merge import SECTIONS
 from gateway.store.traffic import RANGES
 from gateway.web.admin.common import MAX_PAGE
 
@@ -675,10 +674,10 @@ class Preview(Model):
 
 
 class ReviewRequest(Model):
-    """A write to a server, an API or a key group."""
+    """A write to a server, an API or a key group, or a change to a key."""
 
     action: str = Field(json_schema_extra={"enum": [*ACTIONS]})
-    section: str = Field(json_schema_extra={"enum": [*SECTIONS]})
+    section: str = Field(json_schema_extra={"enum": [*REVIEWED_SECTIONS]})
     name: str
     fields: Json = optional(description="The body that the write would have.")
     etag: str = optional(description="What the write would send as If-Match.")

@@ -4,6 +4,7 @@ from quart import Blueprint, request
 from quart.typing import ResponseReturnValue
 
 from gateway.admin import access_review
+from gateway.admin.keys import KeyAdmin
 from gateway.admin.objects import ObjectAdmin
 from gateway.admin.upstreams import UpstreamAdmin
 from gateway.admin.validation import check_name
@@ -18,7 +19,7 @@ from gateway.web.admin.operation import Operation
 PATHS = {"servers": "/mcp-servers", "apis": "/apis", "key_groups": "/key-groups"}
 
 
-def add_routes(api: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin) -> None:
+def add_routes(api: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin, keys: KeyAdmin) -> None:
     for section, path in PATHS.items():
         routes = Blueprint(section, __name__, url_prefix=path)
         _add_editing(routes, objects, upstreams, section)
@@ -29,7 +30,7 @@ def add_routes(api: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin) -
     @api.post("/review")
     @Operation("See what a write would allow, without making it", models.Review, body=models.ReviewRequest)
     async def review() -> Json:
-        return await access_review.review(objects, await json_body())
+        return await access_review.review(objects, keys, await json_body())
 
 
 def _add_editing(routes: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin, section: str) -> None:

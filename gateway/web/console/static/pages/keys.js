@@ -3,6 +3,7 @@ import { checkControl, labelled, textControl, InvalidInput } from "../controls.j
 import { fill, h, withFocusKey } from "../dom.js";
 import { nameField, shortForm } from "../editor.js";
 import { localInput } from "../format.js";
+import { acceptsReview } from "../save-dialogs.js";
 import { newKey, snippets } from "../snippets.js";
 import { badge, button, confirmed, dialog, empty, fileNotice, filtered, heading, link, muted, notice, secretDialog, source, table, time, toast, whileBusy } from "../widgets.js";
 
@@ -43,8 +44,10 @@ export default async function keys(page) {
     let { etag } = key;
     const controls = { group: groupField(key.group), expires_at: expiryField(key.expires_at), enabled: labelled(checkControl(key.enabled), { label: "Enabled" }) };
     const node = dialog(`Edit ${key.name}`, shortForm(controls, async (values) => {
+      const fields = Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== key[name]));
       try {
-        await api.put(routeOf(key), Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== key[name])), etag);
+        if (!(await acceptsReview(await api.post("/review", { section: "access_keys", action: "change", name: key.name, fields, etag }), "Save"))) return;
+        await api.put(routeOf(key), fields, etag);
       } catch (error) {
         if (error.status !== 412) throw error;
         const now = await api.get(routeOf(key));

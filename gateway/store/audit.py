@@ -1,4 +1,4 @@
-"""The audit log and the breakers' history."""
+"""The audit log, and the pruning of all that is kept as long."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args

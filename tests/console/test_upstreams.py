@@ -238,6 +238,7 @@ def test_an_api_is_tested_before_it_is_saved(page, harness, site, folder, certif
     visit(page, site, "new/api")
     page.get_by_label("Document", exact=True).set_input_files(folder / "svc.json")
     press(page, "Tick these reads")
+    expect(page.get_by_label("Allow plain HTTP")).to_be_visible()  # an error about the address names it
     fill(page, Base_URL=api.origin)
     page.get_by_text("Network and trust").click()
     page.get_by_role("textbox", name="CA file").fill("ca.pem")

@@ -13,7 +13,7 @@ const MAX_DOCUMENT_BYTES = 32 * 1024 * 1024;
 export async function apiForm(page, item) {
   const editor = new Editor(page, { schema: await api.schemaOf("apis"), item, collection: "/apis", listPage: "#/servers", noun: "API", initial: { enabled: true } });
   editor.pageOf = (saved) => api.path`#/apis/${saved.name}`;
-  const policy = editor.collapsible("Policy", "Approver, opt-ins, tags and labels", editor.fields("approver", "approvers", "tags", "labels", "allow", "allow_insecure_http"));
+  const policy = editor.collapsible("Policy", "Approver, opt-ins, tags and labels", editor.fields("approver", "approvers", "tags", "labels", "allow"));
   const operations = operationsControl(editor);
   const upload = documentControl(item, (stored) => {
     editor.control("base_url").input.placeholder = stored.base_url ?? "";
@@ -30,7 +30,7 @@ export async function apiForm(page, item) {
   if (item) operations.offer(await api.items(api.path`/apis/${item.name}/operations`).catch((error) => (upload.fail(sentence(error.message)), [])));
   const node = finishWithTest(editor, "/test-api-connection", [
     editor.section("API", editor.name("The prefix of its tools: a-z, 0-9, _ and -."), editor.fields("description"), editor.add("document", upload),
-      editor.fields("base_url", "headers"), accountField(editor), editor.fields("enabled")),
+      editor.fields("base_url", "headers"), accountField(editor), editor.fields("enabled", "allow_insecure_http")),
     card(null, editor.add("operations", operations)),
     policy,
     editor.collapsible("Network and trust", "OAuth, certificates and proxy", editor.fields("oauth", "ca_file", "client_cert", "client_key", "proxy")),

@@ -126,6 +126,18 @@ def test_pause_clicked_twice_stays_paused(page, site):
     expect(page.locator(".timeline strong").first).to_have_text("Resumed")
 
 
+def test_what_two_workers_report_in_turn_is_shown_once(page, site):
+    events = [
+        {"at": "2031-01-01T00:00:00Z", "kind": kind, "state": state, "reason": "", "place": f"worker {n}"}
+        for n in (2, 1)
+        for kind, state in (("health", "unchecked"), ("restart", "reconnected"))
+    ]
+    page.route("**/api/apis/shop/timeline", lambda route: route.fulfill(json={"items": events}))
+    visit(page, site, "apis/shop/timeline")
+    expect(page.locator(".timeline strong")).to_have_text(["Not checked", "Reconnected"])
+    expect(page.locator(".timeline li").last).to_contain_text("worker 1 · worker 2")
+
+
 def test_enter_twice_adds_no_dead_server(page, site):
     visit(page, site, "start")
     fill(page, Name="dead", Endpoint="http://127.0.0.1:1/mcp")

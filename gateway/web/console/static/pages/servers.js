@@ -181,8 +181,8 @@ const SAME_EVENT_MS = 10_000;
 function folded(events) {
   const entries = [];
   for (const event of events) {
-    const last = entries.at(-1);
-    const isAlike = last && ["kind", "state", "reason"].every((field) => last[field] === event[field]) && new Date(last.at) - new Date(event.at) < SAME_EVENT_MS;
+    const last = entries.findLast(({ kind }) => kind === event.kind);
+    const isAlike = last && ["state", "reason"].every((field) => last[field] === event[field]) && new Date(last.at) - new Date(event.at) < SAME_EVENT_MS;
     const isExplained = last?.state === "paused" && event.state === "paused" && last.by === event.by && !event.reason;
     if (isExplained) last.at = event.at;
     else if (isAlike && event.place && !last.places.includes(event.place)) last.places.push(event.place);

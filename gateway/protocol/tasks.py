@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, get_args
 
 from gateway.errors import RpcError
 from gateway.protocol import jsonrpc
+from gateway.protocol.extensions import TASKS
 from gateway.protocol.jsonrpc import Json
 
-EXTENSION = "io.modelcontextprotocol/tasks"
 GET, UPDATE, CANCEL = METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
 RESULT = "tasks/result"  # only in 2025-11-25. It waits for the end, and carries the task's questions meanwhile.
 DEFAULT_POLL_MS = 1000
@@ -40,17 +40,12 @@ class TaskRequest(NamedTuple):
     wait_secs: float | None = None  # in place of the server's `timeout_secs`
 
 
-def is_declared(capabilities: object) -> bool:
-    extensions = capabilities.get("extensions") if isinstance(capabilities, dict) else None
-    return isinstance(extensions, dict) and isinstance(extensions.get(EXTENSION), dict)
-
-
 def declared_in(capabilities: Json) -> Json:
-    return {**capabilities, "extensions": {**capabilities.get("extensions", {}), EXTENSION: {}}}
+    return {**capabilities, "extensions": {**capabilities.get("extensions", {}), TASKS: {}}}
 
 
 def not_declared() -> RpcError:
-    text = f"This request needs the extension {EXTENSION} among the client's capabilities"
+    text = f"This request needs the extension {TASKS} among the client's capabilities"
     return RpcError(jsonrpc.MISSING_CAPABILITY, text, {"requiredCapabilities": declared_in({})}, status=400)
 
 

@@ -1,6 +1,7 @@
 """A call that waits for a `console` approval as a task. The task stands in for the waiting caller."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +22,7 @@ from gateway.errors import CallFailure, RpcError, StateError
 from gateway.observability import spans
 from gateway.policy.approval import OPEN, SPENT
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tasks import CANCEL, TaskRequest
 from gateway.store import approvals
 from gateway.store.approvals import Approval
 
@@ -58,6 +60,8 @@ class ApprovalTasks:
                 run = self.runs.start(request, task, partial(self._work, approval.id, arguments))
                 await run.changed.wait()  # until it counts among the approval's waiters
         request.task = task
+        with suppress(StateError):  # only for the console, which shows whether a caller waits
+            await self.approvals.change(approvals.hold, approval.id, task.expires_at)
         pending = messages.awaiting_console(approval, link)
         return replace(pending, result=pending.result | {"statusMessage": task.subject.message})
 
@@ -94,7 +98,7 @@ class ApprovalTasks:
             with request.audit.awaiting_approval():
                 approval = await self._decision(run, approval_id, waiters)
             run.message = "The call is approved, and is running."
-            outcome = await self._send(request, approval, arguments, waiters)
+            outcome = await self._send(run, approval, arguments, waiters)
             assert request.task is not None
             if request.task.subject.upstream_id:
                 request.audit.outcome = "task"
@@ -119,8 +123,6 @@ class ApprovalTasks:
         """The approval, once its call may be sent or never will be."""
         request, principal = run.request, run.request.principal
         assert request.task is not None
-        if not waiters.decided.is_set():  # the console shows that a caller waits
-            await self.approvals.change(approvals.hold, approval_id, request.task.expires_at)
         while True:
             if not self.authenticator.refreshed(principal).group:
                 await self.approvals.void(approval_id, "its caller's access has ended")
@@ -139,13 +141,17 @@ class ApprovalTasks:
             run.message = "The call is approved. It runs when this task is polled with a token that has not expired."
             await trio.sleep(_CHECK_SECS)
 
-    async def _send(
-        self, request: Request, approval: Approval, arguments: Json, waiters: Waiters
-    ) -> Outcome | RpcError:
-        executor = self.pipeline.executor
+    async def _send(self, run: Run, approval: Approval, arguments: Json, waiters: Waiters) -> Outcome | RpcError:
+        request, executor = run.request, self.pipeline.executor
         try:
             if approval.state == "approved" and (call := await executor.revalidate(request, approval, arguments)):
-                return await self.pipeline.send(request, call)
+                outcome = await self.pipeline.send(request, call)
+                assert request.task is not None
+                subject = request.task.subject
+                if subject.upstream_id and run.cancelled.is_set():  # while the call was on its way
+                    cancel = TaskRequest(CANCEL, subject.upstream_id, subject.is_legacy)
+                    await self.pipeline.send(request, replace(call, approval=None, task=cancel))
+                return outcome
             return await executor.outcome(request, approval.id, waiters)
         except CallFailure as failure:
             return Outcome.of_failure(failure)

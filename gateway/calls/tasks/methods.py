@@ -86,6 +86,7 @@ class TaskMethods:
                 if task.process:
                     await self._approvals.cancel(task)
                     if run := self._runs.of(task):
+                        run.cancelled.set()
                         with trio.move_on_after(_SETTLE_SECS):
                             await run.ended.wait()
                     task = await self._repository.find(request, task.id)  # a server may have taken it over

@@ -251,7 +251,7 @@ async def test_a_task_stays_with_the_account_that_began_it(start_company, server
     client = TaskClient(company.gateway, ann.token)
     await client.get(task := await client.start("mock.job"))
     await ann.browser.sign_in_to_console()
-    assert (await ann.browser.api("DELETE", "/me/accounts/mock")).is_success
+    assert (await ann.browser.api("POST", "/me/accounts/mock/disconnect")).is_success
     assert "no longer connected" in (await client.refusal(task))["message"]
     await ann.connect("mock.job", token="another-secret")
     assert "no longer connected" in (await client.refusal(task))["message"]

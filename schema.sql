@@ -253,6 +253,23 @@ CREATE TABLE result_chunks (
     PRIMARY KEY (result_id, part, number)
 );
 
+-- Calls that outlast their request; see gateway/store/tasks.py.
+CREATE TABLE tasks (
+    id             TEXT PRIMARY KEY,
+    owner          TEXT NOT NULL,
+    state          TEXT NOT NULL,
+    process        TEXT,
+    approval_id    TEXT,
+    created_at     DOUBLE PRECISION NOT NULL,
+    updated_at     DOUBLE PRECISION NOT NULL,
+    expires_at     DOUBLE PRECISION NOT NULL,
+    stored_bytes   BIGINT NOT NULL,
+    sealed         TEXT NOT NULL,
+    sealed_content TEXT NOT NULL
+);
+CREATE INDEX tasks_by_owner ON tasks (owner, state, updated_at, stored_bytes);
+CREATE INDEX tasks_by_expiry ON tasks (expires_at);
+
 -- The labelled content that each key or person was given; see gateway/calls/label_registry.py.
 CREATE TABLE labels (
     holder       TEXT NOT NULL,

@@ -108,6 +108,7 @@ async def _run(services: Services, server: WebServer, app: App, started: Callabl
                 await server.serve(app)
                 with trio.move_on_after(manager.config.limits.drain_secs + _LAST_REPLIES_SECS):
                     await services.bus.finish_serving()
+                    await services.task_runs.finish()
                 tasks.cancel_scope.cancel()
             await manager.close()
             services.fleet.stop()

@@ -48,6 +48,10 @@ from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
 from gateway.calls.result_budget import ResultBudget, ResultTurns
 from gateway.calls.result_reader import ResultReader
+from gateway.calls.tasks.approvals import ApprovalTasks
+from gateway.calls.tasks.methods import TaskMethods
+from gateway.calls.tasks.repository import TaskRepository
+from gateway.calls.tasks.runs import Runs
 from gateway.catalog.labels import LabelTable
 from gateway.cluster.bus import MessageBus
 from gateway.cluster.limits import SharedLimits
@@ -156,8 +160,15 @@ class Services:
             lambda: manager.config.approvals, self.public_url, lambda: manager.config.proxy
         )
         flow = ApprovalFlow(
-            approvals, executor, authenticator, notifier, lambda: manager.config.approvals, status.draining
+            approvals,
+            executor,
+            authenticator,
+            notifier,
+            lambda: manager.config.approvals,
+            status.draining,
+            lambda *call: approval_tasks.defer(*call),  # an approved task goes on through the pipeline
         )
+        tasks = TaskRepository(database, sealer, members.process, limits)
         kept, turns = KeptResults(database, sealer, limits), ResultTurns()
         reader, runners = ResultReader(fleet, authenticator, kept, turns, labels), Runners(limits)
 
@@ -175,11 +186,14 @@ class Services:
             flow,
             executor,
             CallLimits(fleet, limits, budgets.replies, self._shutdown),
-            Dispatcher(RequestStateCodec(sealer), self._shutdown, labels),
+            Dispatcher(RequestStateCodec(sealer), self._shutdown, labels, tasks),
             ResultBudget(fleet, kept, turns),
             labels,
             Recorder(fleet, audit),
         )
+        self.task_runs = runs = Runs(tasks, pipeline.recorder)
+        approval_tasks: ApprovalTasks = ApprovalTasks(pipeline, approvals, tasks, runs, authenticator)
+        task_methods = TaskMethods(pipeline, tasks, runs, approval_tasks, status)
 
         # The MCP server.
         sessions = ClientSessions(limits, fleet)
@@ -190,7 +204,9 @@ class Services:
             SuspendedCalls(members.process, labels),
         )
         resources = PromptsAndResources(fleet, authenticator, pipeline)
-        methods = Methods(fleet, authenticator, pipeline, search, resources, subscriptions, suspended)
+        methods = Methods(
+            fleet, authenticator, pipeline, search, resources, subscriptions, suspended, task_methods
+        )
         forwarder = Forwarder(
             methods,
             fleet,
@@ -268,7 +284,7 @@ class Services:
             "evidence": timeline.on_evidence,
         }
         # These own nurseries that requests start tasks in, so they are running before the first request.
-        self.task_owners = (suspended.run, subscriptions.run)
+        self.task_owners = (suspended.run, subscriptions.run, runs.run)
         self.background_tasks: list[Callable[[], Awaitable[object]]] = [
             search.run,
             authenticator.jwt.run,
@@ -279,6 +295,7 @@ class Services:
             timeline.run,
             restarts.run,
             kept.run,
+            tasks.run,
             guardrails.run,
             labels.registry.run,
             runners.run,

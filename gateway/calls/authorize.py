@@ -22,6 +22,7 @@ from gateway.policy.approval import Approver, ApproverLists, strictest
 from gateway.policy.labels import Deliveries, Labels, labels_in, latest
 from gateway.protocol import jsonrpc, param_headers
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tasks import TaskRequest
 from gateway.rest.lenient_arguments import corrected_at_any_size
 from gateway.store.approvals import Approval
 from gateway.upstream.account import Account
@@ -55,6 +56,7 @@ class AuthorizedCall:
     least_approver: Approver | None = None  # of the caller's groups
     demand: str | None = None  # set if an outside check asks for approval: what it tells the approver
     replaced_arguments: Json | None = None  # the caller's own, if an outside check gave others
+    task: TaskRequest | None = None  # set if it was sent earlier, and this asks about the task that it began
 
     @property
     def source(self) -> str:
@@ -79,6 +81,7 @@ class ResourceRequest:
     approval: None = None
     account: Account | None = None
     held: None = None
+    task: None = None
     view: str | None = None  # its URI, if it is read by the right to its tool
 
     @property
@@ -210,6 +213,8 @@ class Authorizer:
                 raise UnknownTool(call.label)
             upstream = self._fleet.upstreams[server]
             call = replace(call, upstream=upstream, headers=forwarded_headers(request, upstream))
+        elif call.task:  # the rules have judged the call itself
+            self._find_anew(request, call.label)
         else:
             current = await self.authorize_anew(request, call.label, call.arguments, call.approval)
             if current.approver and not call.approver:

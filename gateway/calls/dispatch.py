@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
@@ -14,11 +15,12 @@ from gateway.calls.labels import LabelStep, gives_content
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.calls.request_state import RequestStateCodec
+from gateway.calls.tasks.repository import TaskRepository
 from gateway.calls.tracing import call_upstream
 from gateway.concurrency import SharedDeadline
 from gateway.errors import CallFailure, RpcError, UpstreamFailure
 from gateway.net.http_client import ReadGate
-from gateway.protocol import client_requests, modern, translate
+from gateway.protocol import client_requests, jsonrpc, modern, translate
 from gateway.protocol.tracing import trace_context
 from gateway.upstream.connector import UpstreamCall, UpstreamResponse
 from gateway.upstream.endpoint import REFUSALS
@@ -59,6 +61,10 @@ class Attempt:
             response = response._replace(interrupted=False)
         _report_to_breaker(upstream, self.outgoing, response, self.ticket)
         result = response.result
+        if response.task:
+            if not upstream.may_elicit_urls and client_requests.asks_for_url(result):
+                return Outcome.of_failure(_url_withheld(upstream))
+            return Outcome("task", result, upstream.name, task=response.task)
         if modern.asks_for_input(result):
             if not upstream.may_elicit_urls and client_requests.asks_for_url(result):
                 raise _url_withheld(upstream)
@@ -69,7 +75,10 @@ class Attempt:
 class Dispatcher:
     """Surrounds a send with its deadline, and tells the breaker and the caller how it failed."""
 
-    def __init__(self, codec: RequestStateCodec, shutdown: SharedDeadline, labels: LabelStep) -> None:
+    def __init__(
+        self, codec: RequestStateCodec, shutdown: SharedDeadline, labels: LabelStep, tasks: TaskRepository
+    ) -> None:
+        self._tasks = tasks
         self._labels = labels
         self._codec = codec
         self._shutdown = shutdown
@@ -101,11 +110,16 @@ class Dispatcher:
                 raise UpstreamFailure("timeout", text, may_have_run=outgoing.may_have_run, fault=False)
             if request.buffers.starved:
                 raise no_room_for_upstream_reply()
+            if outgoing.awaits_task:
+                text = f"did not finish its task in {upstream.settings.timeout_secs:g} s, and was told to cancel it"
+                raise UpstreamFailure("timeout", text, may_have_run=True, fault=False)
             raise _timeout(upstream, outgoing, 0 if callbacks.asked else deadline - began)
         except RpcError as error:
             is_answered = True
             breaker.succeeded(ticket)
             if error.code == translate.URL_ELICITATION_REQUIRED and not upstream.may_elicit_urls:
+                if call.task:  # an error, since a failure would mean that the task goes on
+                    raise RpcError(jsonrpc.INTERNAL_ERROR, str(_url_withheld(upstream))) from None
                 raise _url_withheld(upstream) from None
             raise
         except UpstreamFailure as failure:
@@ -129,18 +143,25 @@ class Dispatcher:
         if "traceparent" in request.headers and "traceparent" not in meta:
             meta |= trace_context({"traceparent": request.headers["traceparent"]})
         method, tool = (call.method, None) if isinstance(call, ResourceRequest) else ("tools/call", call.tool)
-        return UpstreamCall(
-            method,
+        continues = callbacks.handles_input_required and not call.task
+        outgoing = UpstreamCall(
+            call.task.method if call.task else method,
             tool,
             call.arguments,
             meta,
             call.headers,
-            self._codec.continuation(request, call.label) if callbacks.handles_input_required else {},
+            self._codec.continuation(request, call.label) if continues else {},
             upstream.owner_for(request.owner, call.account),
             call.upstream.settings.max_result_bytes,
             callbacks,
             pinned=call.upstream.pinned,
+            task=call.task,
         )
+        if request.takes_task and isinstance(call, AuthorizedCall):
+            outgoing.keep_task = partial(self._tasks.keep, request, call, self._labels.table.of(call.source))
+        elif continues and request.principal.server:  # it is told what the server itself would tell it
+            outgoing.allows_task = False
+        return outgoing
 
 
 def _report_to_breaker(

@@ -15,6 +15,10 @@ log = logging.getLogger("gateway")
 
 def encode_tool_outcome(request: Request, outcome: Outcome, fleet: Fleet) -> bytes:
     result = outcome.tagged_result()
+    if request.task:
+        created = request.task.describe(message=result.get("statusMessage"))
+        own = {"gateway/approval": outcome.approval._asdict()} if outcome.approval else {}
+        return encode_result(request, {"resultType": "task", **created, "_meta": own})
     if outcome.status != "input_required":
         result = with_public_uris(request, outcome.server, result, fleet)
         result = translate.tool_result_for(request.revision, result)

@@ -202,12 +202,20 @@ class Guardrails:
         if not (request.redaction or request.result_checks):
             return outcome
         try:
+            if outcome.task:
+                return await self._screen_task(request, call, outcome)
             result = await self._screened(request, call, outcome.result, outcome.status != "input_required")
         except CallFailure as failure:
             if isinstance(call, ResourceRequest):
                 raise
             return Outcome.of_failure(failure)
         return outcome if result is outcome.result else Outcome.of_result(result, outcome.server)
+
+    async def _screen_task(self, request: Request, call: Call, outcome: Outcome) -> Outcome:
+        """A status message could tell what a check will withhold, and is polled too often to be checked."""
+        unchecked = "statusMessage" if request.result_checks else None
+        content = {name: value for name, value in outcome.result.items() if name != unchecked}
+        return replace(outcome, result=await self._screened(request, call, content, is_final=False))
 
     async def screen_error(self, request: Request, call: Call, error: RpcError) -> RpcError:
         """A check is shown an upstream's JSON-RPC error as a tool's failed result. Raises CallFailure."""

@@ -63,6 +63,8 @@ class CallLimits:
         deadline = trio.current_time() + upstream.settings.timeout_secs  # the queue counts against it
         self._fleet.refuse_if_paused(upstream.name)
         upstream.health.raise_if_unavailable()
+        if call.task:  # its call was counted, and polls would use up the limits
+            return nullcontext(trio.current_time() + call.task.wait_secs if call.task.wait_secs else deadline)
         await limits.check_rate(request.principal.id, call.arguments)
         slot = limits.slot(request.principal.id)
         return self._holding(slot, upstream.name, deadline) if slot else nullcontext(deadline)
@@ -80,7 +82,7 @@ class CallLimits:
         self, request: Request, call: AuthorizedCall | ResourceRequest, outcome: Outcome
     ) -> None:
         """Count the result against `tokens_per_minute`, unless a reload has removed the upstream meanwhile."""
-        if limits := self._fleet.limits.get(call.upstream.name):
+        if not outcome.task and (limits := self._fleet.limits.get(call.upstream.name)):
             await limits.charge(request.principal.id, outcome.result)
 
     async def _wait_for(self, slot: Slot, server: str, deadline: float) -> None:

@@ -7,8 +7,9 @@ from gateway.errors import CallFailure, FailureCode
 from gateway.policy.approval import State
 from gateway.protocol import jsonrpc, modern, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tasks import UpstreamTask
 
-Status = Literal["ok", "tool_error", "input_required"] | FailureCode
+Status = Literal["ok", "tool_error", "input_required", "task"] | FailureCode
 
 
 class ApprovalRef(NamedTuple):
@@ -28,6 +29,7 @@ class Outcome:
     approval: ApprovalRef | None = None
     url: str | None = None  # where the account that the call lacks can be connected
     sources: tuple[str, ...] = ()  # of a built-in tool: the tools that the result came from
+    task: UpstreamTask | None = None  # with the status `task`: the server's, which has no result
 
     @classmethod
     def of_result(cls, result: Json, server: str = "") -> "Outcome":

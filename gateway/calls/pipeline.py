@@ -70,6 +70,7 @@ class CallPipeline:
         if builtin:
             answer = await builtin.run(self.builtins, request, arguments)
             return answer if isinstance(answer, Outcome) else await self.send(request, answer)
+        request.takes_task = request.declares_tasks and name == request.params["name"]  # not in a built-in
         tool = await self.authorizer.find(request, name)  # the ACL
         call = await self.authorizer.authorize(request, tool, name, arguments)  # the schema, then the rules
         call = await self.guardrails.check_arguments(request, call)  # outside checks, which may replace them

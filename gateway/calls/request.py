@@ -9,6 +9,7 @@ from gateway.calls.buffers import Buffers
 from gateway.calls.checks import OutsideCheck
 from gateway.calls.client_sessions import Client, ClientSession
 from gateway.calls.outcome import Outcome, Reply
+from gateway.calls.tasks.task import Task
 from gateway.observability.audit import AuditEntry
 from gateway.policy.labels import Labels
 from gateway.protocol import extensions, revisions
@@ -45,6 +46,8 @@ class Request:
     refusal: "Detection | None" = None  # for the answers to a server's questions
     result_checks: tuple[OutsideCheck, ...] = ()
     progress_sent: int = 0  # the gateway's own notifications, while the call was held for approval
+    takes_task: bool = False  # whether it may be answered with a task
+    task: Task | None = None  # set once its task is stored
     from_view: bool = False  # it named its tool as only an MCP Apps view does
 
     @property
@@ -55,6 +58,10 @@ class Request:
     def is_from_host(self) -> bool:
         """Whether its client can show MCP Apps."""
         return extensions.declares(self.capabilities, extensions.APPS)
+
+    @property
+    def declares_tasks(self) -> bool:
+        return self.is_modern and extensions.declares(self.capabilities, extensions.TASKS)
 
     @property
     def is_nested(self) -> bool:

@@ -60,7 +60,7 @@ class ResultBudget:
         return None if exposed and exposed.tool.has_view else tokens * BYTES_PER_TOKEN
 
     async def apply(self, request: Request, outcome: Outcome, budget: int) -> Outcome:
-        if outcome.status == "input_required":
+        if outcome.status in ("input_required", "task"):
             return outcome
         result = with_public_uris(request, outcome.server, outcome.result, self._fleet)
         encoded = jsonrpc.encode({**result, "content": [b for b in result["content"] if not is_media(b)]})

@@ -12,7 +12,7 @@ from gateway.observability import spans
 from gateway.observability.spans import Span
 from gateway.upstream.connector import UpstreamCall, UpstreamResponse
 
-_NO_ERRORS = ("ok", "input_required", "approval_pending")
+_NO_ERRORS = ("ok", "input_required", "approval_pending", "task")
 
 
 def describe_outcome(span: Span, request: Request) -> None:
@@ -21,7 +21,7 @@ def describe_outcome(span: Span, request: Request) -> None:
         return
     entry = request.audit
     span.set({"gateway.upstream": entry.server or None, "gateway.approval.id": entry.approval_id})
-    if request.method == "tools/call" and (entry.server or entry.is_builtin):
+    if request.method in ("tools/call", "tasks/get") and (entry.server or entry.is_builtin):
         span.set({"gen_ai.tool.name": entry.tool})
     elif request.method == "prompts/get" and entry.outcome == "ok":
         span.set({"gen_ai.prompt.name": entry.tool.removeprefix("prompts/get ")})

@@ -131,8 +131,6 @@ def _clean_definition(raw: Json) -> Json:
     tool = _check_field_types(jsonrpc.well_formed(raw), _FIELD_TYPES)
     if "annotations" in tool:
         tool["annotations"] = _check_field_types(tool["annotations"], _ANNOTATION_TYPES)
-    if tool.get("execution", {}).get("taskSupport") == "required":
-        raise ValueError("it can only run as a task, which the gateway does not offer")
     if not all(isinstance(icon, dict) and isinstance(icon.get("src"), str) for icon in tool.get("icons", ())):
         raise ValueError("an icon has no src")
     schema = _clean_schema(tool.get("inputSchema", {"type": "object", "properties": {}}))

@@ -94,6 +94,8 @@ class Limits(Section):
     drain_secs: values.Seconds = 30
     result_ttl_secs: values.Seconds = 3600
     label_secs: values.Seconds = 3600
+    task_ttl_secs: values.Seconds = 86_400
+    max_tasks_per_key: values.Count = 100
     max_kept_bytes: values.Count = 512 * MIB
     max_kept_bytes_per_key: values.Count = 64 * MIB
     code_compute_secs: values.Seconds = 10

@@ -16,6 +16,7 @@ from gateway.calls.encoding import encode_failure, kept_or_discarded
 from gateway.calls.input_required import holder_of
 from gateway.calls.prompts_resources import LIST_FIELDS, METHODS
 from gateway.calls.request import Request
+from gateway.calls.tasks.task import process_in
 from gateway.calls.tracing import describe_outcome
 from gateway.cluster.bus import MessageBus, Rpc, Undelivered, Withdrawn
 from gateway.cluster.status import ProcessStatus
@@ -29,7 +30,7 @@ from gateway.mcp_server.tracing import forwarded_span
 from gateway.observability import spans
 from gateway.observability.audit import AuditEntry, AuditLog
 from gateway.observability.exports import Exports
-from gateway.protocol import jsonrpc
+from gateway.protocol import jsonrpc, tasks
 from gateway.protocol.jsonrpc import Json
 from gateway.store import cluster
 from gateway.store.db import Connection, Database
@@ -153,7 +154,7 @@ class Forwarder:
 
     async def _process_for(self, request: Request, stopping: str | None) -> str:
         here, session = self._members.process, request.session
-        if request.is_modern and (holder := holder_of(request.params.get("requestState"))):
+        if request.is_modern and (holder := _holder_for(request.method, request.params)):
             return holder if await self._members.lives(holder) else here
         if session and not session.broadcast:
             return here
@@ -247,7 +248,7 @@ class Forwarder:
     async def on_forwarded_request(self, content: Json, rpc: Rpc) -> Json:
         """The bus handler for `_forward`."""
         (request_id, method, params, revision, capabilities), headers = content["message"], content["headers"]
-        if self._draining.is_set() and not holder_of(params.get("requestState")):
+        if self._draining.is_set() and not _holder_for(method, params):
             return {"closed": True}
         client = _RemoteClient(rpc, content["streams"])
         try:
@@ -274,6 +275,13 @@ class Forwarder:
             return {"status": status, "body": body.decode(), "span": span.attributes}
         status, body = _unavailable(request, "The session ended. This request may have run all the same.")
         return {"status": status, "body": body.decode(), "cancelled": session and not session.ended.is_set()}
+
+
+def _holder_for(method: str, params: Json) -> str | None:
+    """The process that holds the task or the suspended call that a request names."""
+    return (
+        process_in(params.get("taskId")) if method in tasks.METHODS else holder_of(params.get("requestState"))
+    )
 
 
 def describe_sender(principal: Principal, headers: Mapping[str, str], fleet: Fleet) -> Json:

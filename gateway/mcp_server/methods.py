@@ -10,12 +10,13 @@ from gateway.calls.input_required import SuspendedCalls
 from gateway.calls.pipeline import CallPipeline
 from gateway.calls.prompts_resources import PromptsAndResources
 from gateway.calls.request import Handler, Request
+from gateway.calls.tasks.methods import TaskMethods
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
 from gateway.mcp_server.handshake import Handshake
 from gateway.mcp_server.subscriptions import Subscriptions
 from gateway.observability import spans
-from gateway.protocol import client_requests, jsonrpc, modern, revisions, translate
+from gateway.protocol import client_requests, jsonrpc, modern, revisions, tasks, translate
 from gateway.protocol.jsonrpc import Json
 from gateway.search.service import SearchService
 
@@ -38,6 +39,7 @@ class Methods:
         resources: PromptsAndResources,
         subscriptions: Subscriptions,
         suspended: SuspendedCalls,
+        task_methods: TaskMethods,
     ) -> None:
         self._fleet = fleet
         self._authenticator = authenticator
@@ -51,7 +53,12 @@ class Methods:
             "tools/call": self._call_tool,
             **dict.fromkeys((*prompts_resources.METHODS, *prompts_resources.LIST_FIELDS), resources.answer),
         }
-        self._modern = both | {"server/discover": self._discover}
+        self._modern: dict[str, Handler] = both | {
+            "server/discover": self._discover,
+            tasks.GET: task_methods.get,
+            tasks.UPDATE: task_methods.update,
+            tasks.CANCEL: task_methods.cancel,
+        }
         self._legacy = both | {
             "initialize": self._initialize,
             "ping": self._ping,
@@ -110,9 +117,12 @@ class Methods:
         }
 
     async def _discover(self, request: Request) -> Json:
+        offer = await self._handshake.offer(request)
         return {
             "supportedVersions": revisions.SUPPORTED,
-            **await self._handshake.offer(request),
+            **offer,
+            # Whatever its servers declare, since an approval can be a task too.
+            "capabilities": tasks.declared_in(offer["capabilities"]),
             **modern.UNCACHED,
         }
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from gateway.protocol.jsonrpc import Json
 
 APPS = "io.modelcontextprotocol/ui"
+# Not passed on as it is: the gateway declares it to each side for itself. See `tasks.py`.
+TASKS = "io.modelcontextprotocol/tasks"
 
 # What a request that serves every caller declares, such as a listing. Some servers show views to no other client.
 FOR_ALL_CALLERS: Json = {"extensions": {APPS: {"mimeTypes": ["text/html;profile=mcp-app"]}}}

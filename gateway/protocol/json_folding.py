@@ -106,11 +106,18 @@ def _fold_members(holder: Json, budget: int) -> Json:
             folded[key] = list(_fold_blocks(value, budget))
         elif key == "arguments" and holder.get("name") == "call_tool" and isinstance(value, dict):
             folded[key] = _fold_wrapped_call(value, budget)
+        elif key in ("result", "error", "task") and isinstance(value, dict) and _is_about_task(holder, value):
+            folded[key] = _fold_members(value, budget)
         elif key in ("contents", "messages") and isinstance(value, list):
             folded[key] = [fold_object(item, budget // len(value)) for item in _counted(value)]
         else:
             folded[key] = fold_object(value, budget) if key in _READ else fold(value, budget)
     return folded
+
+
+def _is_about_task(holder: Json, member: Json) -> bool:
+    """A task's result is read like that of a call. No task holds another."""
+    return ("taskId" in holder) != ("taskId" in member)
 
 
 def _fold_wrapped_call(call: Json, budget: int) -> Any:

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Mapping
 
 from gateway.errors import RpcError
-from gateway.protocol import jsonrpc
+from gateway.protocol import jsonrpc, tasks
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.revisions import IMPLEMENTATION, LEGACY, MODERN, SUPPORTED
 
@@ -21,6 +21,7 @@ LISTS = ("tools", "prompts", "resources")
 UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 _NAME_PARAM = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAME_PARAM |= dict.fromkeys(tasks.METHODS, "taskId")
 _OPEN, _CLOSE = "=?base64?", "?="
 
 

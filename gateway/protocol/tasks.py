@@ -10,7 +10,9 @@ from gateway.protocol.extensions import TASKS
 from gateway.protocol.jsonrpc import Json
 
 GET, UPDATE, CANCEL = METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
-RESULT = "tasks/result"  # only in 2025-11-25. It waits for the end, and carries the task's questions meanwhile.
+RESULT = (
+    "tasks/result"  # only in 2025-11-25. It waits for the end, and carries the task's questions meanwhile.
+)
 DEFAULT_POLL_MS = 1000
 
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]
@@ -72,7 +74,9 @@ def read_task(fields: Json, is_legacy: bool) -> UpstreamTask | None:
     with suppress(TypeError, ValueError, OverflowError):
         updated_at = datetime.fromisoformat(fields.get("lastUpdatedAt", "")).timestamp()
     poll_ms = _milliseconds(fields.get(poll)) or DEFAULT_POLL_MS
-    return UpstreamTask(task_id, fields["status"], is_legacy, poll_ms, _milliseconds(fields.get(ttl)), updated_at)
+    return UpstreamTask(
+        task_id, fields["status"], is_legacy, poll_ms, _milliseconds(fields.get(ttl)), updated_at
+    )
 
 
 def _milliseconds(value: object) -> int | None:

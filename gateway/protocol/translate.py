@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.errors import CallFailure, RpcError
-from gateway.protocol import client_requests, jsonrpc, modern, revisions
+from gateway.protocol import client_requests, jsonrpc, modern, revisions, tasks
 from gateway.protocol.jsonrpc import Json
 
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
@@ -74,6 +74,8 @@ def block_for(revision: str, block: Any) -> Any:
 def tool_for(is_modern: bool, tool: Json) -> Json:
     if is_modern:
         return {key: value for key, value in tool.items() if key != "execution"}
+    if tasks.legacy_support(tool) == "required":  # the gateway waits for the task, so its caller need not
+        tool = {**tool, "execution": {**tool["execution"], "taskSupport": "forbidden"}}
     # Some legacy clients refuse the whole list over one boolean property or non-object output schema.
     tool = {**tool, "inputSchema": _without_boolean_properties(tool["inputSchema"])}
     if "outputSchema" in tool:

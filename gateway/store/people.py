@@ -152,13 +152,17 @@ def unlock(db: Connection, person_id: str, locked_until: float) -> bool:
 
 
 def due_for_recheck(db: Connection, issuer: str, checked_before: float, now: float) -> list[str]:
-    """Those with a personal key, a console login or an offered account. A client's refresh rechecks the others."""
+    """Those with a personal key, a console login, an offered account or an unfinished task.
+
+    A client's refresh rechecks the others.
+    """
     query = (
         "SELECT id FROM people WHERE issuer = ? AND ends_at IS NULL AND checked_at < ? AND locked_until < ?"
         " AND id IN (SELECT person_id FROM grants WHERE kind <> 'client' AND expires_at > ?"
+        " UNION SELECT owner FROM tasks WHERE state = 'working' AND expires_at > ?"
         " UNION SELECT holder FROM accounts WHERE offered = 1) ORDER BY checked_at"
     )
-    return [row[0] for row in db.execute(query, (issuer, checked_before, now, now))]
+    return [row[0] for row in db.execute(query, (issuer, checked_before, now, now, now))]
 
 
 def record_uses(db: Connection, uses: Mapping[str, float]) -> None:

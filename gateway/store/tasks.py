@@ -95,7 +95,9 @@ def _make_room(db: Connection, kept: TaskRow, quotas: Quotas) -> None:
     prune(db, kept.updated_at)
     sums = db.execute("SELECT owner, SUM(stored_bytes) FROM tasks GROUP BY owner")
     held = {owner: int(size) for owner, size in sums}
-    while held.get(kept.owner, 0) > quotas.bytes_per_owner and (size := _delete_oldest(db, kept.owner, kept.id)):
+    while held.get(kept.owner, 0) > quotas.bytes_per_owner and (
+        size := _delete_oldest(db, kept.owner, kept.id)
+    ):
         held[kept.owner] -= size
     excess = sum(held.values()) - quotas.bytes_in_all
     while excess > 0 and held:

@@ -18,7 +18,7 @@ NO_BAND = -1
 
 _BAND_RATIO = 1.2
 _SHORTEST_MS = 0.1
-NOT_ERRORS = frozenset({"ok", "input_required", "approval_pending", "cancelled"})
+NOT_ERRORS = frozenset({"ok", "input_required", "approval_pending", "task", "cancelled"})
 
 
 class TrafficRow(NamedTuple):

@@ -1,6 +1,6 @@
 """The interface that MCP servers and REST APIs both implement."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from gateway.catalog.prompts_resources import ResourceLists
 from gateway.catalog.tool import Tool
 from gateway.errors import UpstreamFailure
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tasks import TaskRequest, UpstreamTask
 from gateway.upstream.account import Account
 from gateway.upstream.callbacks import ClientCallbacks
 from gateway.upstream.endpoint import Endpoint
@@ -45,6 +46,11 @@ class UpstreamCall:
     once: bool = False  # never retried, even if the upstream clearly rejected it
     pinned: bool = False
     client: McpClient | None = None  # the one that `prepare` connected
+    task: TaskRequest | None = None  # set if this asks about the task that an earlier call began
+    allows_task: bool = True  # whether a modern server may answer with a task
+    # Stores a task for the caller. Without it, or if it gives False, the connector waits for the task.
+    keep_task: Callable[[UpstreamTask], Awaitable[bool]] | None = None
+    awaits_task: bool = False  # set by the connector, like `may_have_run`
 
 
 class UpstreamResponse(NamedTuple):
@@ -53,6 +59,9 @@ class UpstreamResponse(NamedTuple):
     result: Json
     http_status: int | None = None  # REST only
     interrupted: bool = False  # the body was cut short by the upstream or a timeout, not by our size limit
+    task: UpstreamTask | None = (
+        None  # if it has no result; `result` then has its status message and questions
+    )
 
 
 class Inconclusive(UpstreamFailure):

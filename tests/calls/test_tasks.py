@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gateway.store.tasks import MIN_BYTES
-from tests.redaction.samples import AWS_KEY
+from tests.redaction.samples import AWS_KEY, CARD
 from tests.support import wire
 from tests.support.accounts import Person
 from tests.support.approvals import Caller
@@ -88,7 +88,9 @@ async def test_a_task_is_its_callers_alone_while_the_tool_is_granted(start_gatew
         assert await client.refusal(task, method) == unknown
     await gateway.reload(serving(server, {"endpoint": server.upstream.endpoint + "?other"}))
     assert "has been replaced" in (await client.refusal(running))["message"]
-    assert {call.params["taskId"] for call in server.upstream.messages if "taskId" in call.params} == {"job-2"}
+    assert {call.params["taskId"] for call in server.upstream.messages if "taskId" in call.params} == {
+        "job-2"
+    }
 
 
 @either_format
@@ -122,7 +124,7 @@ async def test_the_gateway_waits_for_other_clients(start_gateway, server, nurser
         asking = Background(nursery, caller.ask, "mock.job", {})
         (job := await server.job(number)).ask("Sure?")
         attempt = await (await asking.result()).accept()
-        await eventually(lambda: job.answers)  # noqa: B023
+        await eventually(lambda: job.answers)
         job.complete(DONE)
         assert wire.text_of(await attempt.result()) == "done"
 
@@ -152,7 +154,7 @@ async def test_the_gateway_waits_for_other_clients(start_gateway, server, nurser
 async def test_all_content_is_redacted_masked_labelled_and_budgeted(start_gateway, server):
     secret = "made-up-0123456789"
     entry = {"extra_headers": {"x-api-key": secret}, "tools": {"job": {"labels": ["untrusted"]}}}
-    group = {"redact": ["secrets"], "result_budget_tokens": 1000}
+    group = {"redact": ["secrets"], "refuse": ["payment_cards"], "result_budget_tokens": 1000}
     gateway = await start_gateway(serving(server, entry, group=group))
     client, leak = TaskClient(gateway), f"{AWS_KEY} and {secret}"
 
@@ -166,6 +168,8 @@ async def test_all_content_is_redacted_masked_labelled_and_budgeted(start_gatewa
     await assert_screened(created["statusMessage"])
     await assert_screened((await client.get(task))["statusMessage"])
     job.ask(leak)
+    refused = await client.error("tasks/update", {"taskId": task, "inputResponses": {"why": {"card": CARD}}})
+    assert (refused["data"]["gateway/error"]["code"], job.answers) == ("policy_denied", {})
     await assert_screened(await client.answer(task))
     await eventually(lambda: job.answers)
     job.complete(wire.text_result(leak))
@@ -181,7 +185,9 @@ async def test_all_content_is_redacted_masked_labelled_and_budgeted(start_gatewa
     assert "row" in await client.text("read_result", {"id": outline["_meta"]["gateway/result"]["id"]})
 
 
-async def test_a_check_sees_the_result_once_with_the_calls_arguments(start_gateway, start_http_server, server):
+async def test_a_check_sees_the_result_once_with_the_calls_arguments(
+    start_gateway, start_http_server, server
+):
     async def deny(exchange):
         await exchange.respond(200, {"action": "deny"})
 

@@ -10,7 +10,15 @@ from tests.support.gateways import config_for
 from tests.support.monitoring import DASHBOARD, PANEL_QUERIES, RULE_QUERIES
 
 ADDED_BY_PROMETHEUS = {"job", "instance"}
-OUTCOMES = {"ok", "tool_error", "input_required", "cancelled", "internal_error", *get_args(FailureCode)}
+OUTCOMES = {
+    "ok",
+    "tool_error",
+    "input_required",
+    "task",
+    "cancelled",
+    "internal_error",
+    *get_args(FailureCode),
+}
 
 
 async def test_every_metric_label_and_value_exists(start_gateway, upstream, collector):

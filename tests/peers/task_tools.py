@@ -69,12 +69,16 @@ def find(context, params):
 
 async def get(context, params):
     task = find(context, params)
-    return task.fields | ({"status": "input_required", "inputRequests": task.questions} if task.questions else {})
+    return task.fields | (
+        {"status": "input_required", "inputRequests": task.questions} if task.questions else {}
+    )
 
 
 async def update(context, params):
     task = find(context, params)
-    task.questions = {key: asked for key, asked in task.questions.items() if key not in params.input_responses}
+    task.questions = {
+        key: asked for key, asked in task.questions.items() if key not in params.input_responses
+    }
     if not task.questions:
         task.answered.set()
     return {}

@@ -62,7 +62,9 @@ class TaskServer:
         return self.jobs[number - 1]
 
     def _describe(self, job):
-        timing = {"ttlMs": 60_000, "pollIntervalMs": 20} if self.is_modern else {"ttl": 60_000, "pollInterval": 20}
+        timing = (
+            {"ttlMs": 60_000, "pollIntervalMs": 20} if self.is_modern else {"ttl": 60_000, "pollInterval": 20}
+        )
         message = {"statusMessage": job.message} if job.message else {}
         return {"taskId": job.id, "status": job.status, **TIMES, **timing, **message}
 
@@ -72,7 +74,9 @@ class TaskServer:
         if not self.is_modern and "task" not in call.params:
             return await call.error(-32601, "Needs a task")
         self.jobs.append(job := Job(f"job-{len(self.upstream.calls)}", message=call.arguments.get("text")))
-        return self._describe(job) | {"resultType": "task"} if self.is_modern else {"task": self._describe(job)}
+        return (
+            self._describe(job) | {"resultType": "task"} if self.is_modern else {"task": self._describe(job)}
+        )
 
     def _about(self, script):
         async def run(call):

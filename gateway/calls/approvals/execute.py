@@ -54,7 +54,9 @@ class ApprovedCall:
 
         `status` is from before any check, since a call whose result is withheld has run all the same.
         """
-        self.event = "succeed" if status == "ok" else "lose" if status == "outcome_unknown" else "fail"
+        self.event = (
+            "succeed" if status in ("ok", "task") else "lose" if status == "outcome_unknown" else "fail"
+        )
         self.ending = replace(outcome, approval=ApprovalRef(self.approval.id, TRANSITIONS[self.event][1]))
         return self.ending
 

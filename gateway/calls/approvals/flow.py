@@ -1,7 +1,7 @@
 """Gets a person's answer: by elicitation, in the console, or through the model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
@@ -31,6 +31,8 @@ _FORM_ANSWERS = ("accept", "decline", "cancel")
 
 # The approved call, or else what its caller is told.
 Answer = AuthorizedCall | Outcome
+# Makes a task of a pending call, given its arguments and the approver's link. None if it cannot.
+Defer = Callable[[Request, Approval, Json, str], Awaitable[Outcome | None]]
 
 
 class ApprovalFlow:
@@ -44,7 +46,9 @@ class ApprovalFlow:
         notifier: WebhookNotifier,
         settings: Callable[[], Approvals],
         draining: trio.Event,
+        defer: Defer,
     ) -> None:
+        self._defer = defer
         self._repository = repository
         self._executor = executor
         self._authenticator = authenticator
@@ -126,7 +130,10 @@ class ApprovalFlow:
     ) -> Answer:
         async with self._repository.waiting_or_voiding(request, approval.id) as waiters:
             if approval.state == "pending":
-                status = f"Waiting for approval at {self._notifier.link_to(approval)}"
+                link = self._notifier.link_to(approval)
+                if request.takes_task and (deferred := await self._defer(request, approval, arguments, link)):
+                    return deferred
+                status = f"Waiting for approval at {link}"
                 gone = request.client.gone
                 async with reporting_progress(request, status):
                     with request.audit.awaiting_approval(), gone.cancels(), trio.move_on_after(secs):

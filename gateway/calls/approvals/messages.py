@@ -87,17 +87,25 @@ def _session_note(approval: Approval) -> str:
     )
 
 
-def awaiting_console(approval: Approval, link: str) -> Outcome:
+def _awaited(approval: Approval) -> str:
     asked = ", and also ".join(" or ".join(map(as_data, names)) for names in approval.approvers)
-    awaited = f"approval by someone who matches {asked}" if asked else "an administrator's approval"
+    return f"approval by someone who matches {asked}" if asked else "an administrator's approval"
+
+
+def awaiting_in_task(approval: Approval, link: str) -> str:
+    text = f"The call runs once it is approved, at {link}. It waits for {_awaited(approval)} ({approval.id})."
+    return f"{text} {why(approval.deliveries, time.time())}" if approval.deliveries else text
+
+
+def awaiting_console(approval: Approval, link: str) -> Outcome:
     text = (
-        f"The call has not run: it waits for {awaited} ({approval.id}). Tell the user, and "
+        f"The call has not run: it waits for {_awaited(approval)} ({approval.id}). Tell the user, and "
         "make the same call with the same arguments later to pick up the decision."
     )
     text += _session_note(approval)
     if approval.deliveries:
         text += f" {why(approval.deliveries, time.time())}"
-    if asked or approval.person_name:
+    if approval.approvers or approval.person_name:
         through = f" through {as_data(approval.client)}" if approval.client else ""
         request = f"{as_data(approval.key_name)} asks to call {_name(approval.tool)}{through}"
         text += f" The approver sees that {request}, at {link}"
@@ -146,7 +154,7 @@ def why_failed(ending: Outcome | RpcError | None) -> str | None:
     text: object
     if isinstance(ending, RpcError):
         lead, text = f"The server answered with the JSON-RPC error {ending.code}: ", ending.message
-    elif ending is None or ending.status == "ok":
+    elif ending is None or ending.status in ("ok", "task"):
         return None
     else:
         content = ending.result.get("content")

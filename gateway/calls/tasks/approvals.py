@@ -59,6 +59,7 @@ class ApprovalTasks:
                     return None
                 run = self.runs.start(request, task, partial(self._work, approval.id, arguments))
                 await run.changed.wait()  # until it counts among the approval's waiters
+        assert task is not None
         request.task = task
         with suppress(StateError):  # only for the console, which shows whether a caller waits
             await self.approvals.change(approvals.hold, approval.id, task.expires_at)
@@ -92,7 +93,9 @@ class ApprovalTasks:
                 except StateError:
                     await trio.sleep(_CHECK_SECS)
 
-    async def _decide_and_send(self, run: Run, approval_id: str, arguments: Json, waiters: Waiters) -> Ending | None:
+    async def _decide_and_send(
+        self, run: Run, approval_id: str, arguments: Json, waiters: Waiters
+    ) -> Ending | None:
         request = run.request
         while True:
             with request.audit.awaiting_approval():
@@ -111,7 +114,9 @@ class ApprovalTasks:
             if outcome.status not in _PASSING:
                 await self.approvals.void(approval_id, "its call could not be sent")
                 return endings.fail(request, replace(outcome, approval=ApprovalRef(approval_id, "voided")))
-            run.message = f"The call is approved, but cannot be sent yet ({outcome.status}). It will be tried again."
+            run.message = (
+                f"The call is approved, but cannot be sent yet ({outcome.status}). It will be tried again."
+            )
             pause = outcome.result["_meta"]["gateway/error"].get("retry_after_secs", _CHECK_SECS)
             with request.audit.awaiting_approval(), trio.move_on_after(min(pause, _LONGEST_RETRY_SECS)):
                 await waiters.ended.wait()
@@ -138,13 +143,19 @@ class ApprovalTasks:
                 return approval
             if not self.authenticator.needs_new_token(principal):
                 return approval
-            run.message = "The call is approved. It runs when this task is polled with a token that has not expired."
+            run.message = (
+                "The call is approved. It runs when this task is polled with a token that has not expired."
+            )
             await trio.sleep(_CHECK_SECS)
 
-    async def _send(self, run: Run, approval: Approval, arguments: Json, waiters: Waiters) -> Outcome | RpcError:
+    async def _send(
+        self, run: Run, approval: Approval, arguments: Json, waiters: Waiters
+    ) -> Outcome | RpcError:
         request, executor = run.request, self.pipeline.executor
         try:
-            if approval.state == "approved" and (call := await executor.revalidate(request, approval, arguments)):
+            if approval.state == "approved" and (
+                call := await executor.revalidate(request, approval, arguments)
+            ):
                 outcome = await self.pipeline.send(request, call)
                 assert request.task is not None
                 subject = request.task.subject

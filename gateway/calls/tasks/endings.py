@@ -15,7 +15,9 @@ async def conclude(pipeline: CallPipeline, request: Request, outcome: Outcome | 
     """Apply the budget to what `CallPipeline.send` gave, encode it, and complete the audit entry."""
     if isinstance(outcome, RpcError):
         request.audit.outcome = "rpc_error"
-        return _failed(translate.error_for(request.revision, await pipeline.budget.apply_to_error(request, outcome)))
+        return _failed(
+            translate.error_for(request.revision, await pipeline.budget.apply_to_error(request, outcome))
+        )
     if outcome.task:
         request.audit.outcome = "cancelled"
         return Ending("cancelled")

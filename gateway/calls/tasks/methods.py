@@ -72,6 +72,7 @@ class TaskMethods:
             await self._pace(request)
             call = await self._authorize(request, task)
             with self._recording(request, task):
+                await self._pipeline.guardrails.refuse(request, task.subject.tool, {"taskId": task.id})
                 if run := self._runs.of(task):
                     run.answer(answers)
                 elif task.subject.upstream_id and not (task.has_ended or task.subject.is_legacy):
@@ -108,6 +109,8 @@ class TaskMethods:
             code = failure.code if isinstance(failure, CallFailure) else "unavailable"
             log.debug("%s failed: %s", request.method, failure)
             text = f"The gateway cannot answer for this task just now ({code}). The task is unchanged; try again."
+            if code == "policy_denied":
+                text = str(failure)
             raise RpcError(jsonrpc.INTERNAL_ERROR, text, {"gateway/error": {"code": code}}) from None
 
     @contextmanager
@@ -128,25 +131,37 @@ class TaskMethods:
         if len(self._buckets) > _MAX_BUCKETS:
             self._buckets.clear()
         if (bucket := self._buckets.get(request.principal.id)) is None:
-            bucket = self._buckets[request.principal.id] = TokenBucket(2 * _POLLS_PER_SEC, _POLLS_PER_SEC, now)
+            bucket = self._buckets[request.principal.id] = TokenBucket(
+                2 * _POLLS_PER_SEC, _POLLS_PER_SEC, now
+            )
         bucket.take(1, now)
         await trio.sleep(bucket.wait_for(0, now))
 
     async def _authorize(self, request: Request, task: Task) -> AuthorizedCall:
         """The caller must still be granted the tool, and have the same account. The rules judged the call itself."""
         subject, pipeline = task.subject, self._pipeline
-        on_any_server = replace(request, principal=replace(request.principal, server=None), audit=AuditEntry())
+        name = subject.tool.partition(".")[2] if subject.endpoint else subject.tool
+        request.from_view, calling = (
+            subject.from_view,
+            replace(request, params={"name": name}, audit=AuditEntry()),
+        )
         try:
-            tool = (await pipeline.authorizer.find(on_any_server, subject.tool)).tool
+            tool = (await pipeline.authorizer.find(calling, name)).tool
         except UnknownTool:
             raise unknown_task() from None
+        if tool.dotted != subject.tool:
+            raise unknown_task()
         upstream = pipeline.fleet.upstreams[tool.server]
-        call = AuthorizedCall(tool, {}, upstream, pipeline.fleet.catalog, None, forwarded_headers(request, upstream))
+        call = AuthorizedCall(
+            tool, {}, upstream, pipeline.fleet.catalog, None, forwarded_headers(request, upstream)
+        )
         with suppress(CallFailure):  # the gateway's own account may come back, and is needed only to send
             await pipeline.accounts.attach(request, call)
         present = self._repository.subject(request, subject.tool, upstream, call.account)
         if present.account != subject.account:
-            raise RpcError(jsonrpc.INVALID_PARAMS, "The account under which this task began is no longer connected")
+            raise RpcError(
+                jsonrpc.INVALID_PARAMS, "The account under which this task began is no longer connected"
+            )
         if present.address != subject.address and not task.has_ended:
             raise RpcError(jsonrpc.INVALID_PARAMS, "The server on which this task began has been replaced")
         return call
@@ -156,7 +171,9 @@ class TaskMethods:
         if task.process and not run:
             if task.process != self._members.process and await self._members.lives(task.process):
                 return task.describe(message=task.subject.message)
-            task = await self._repository.find(request, task.id)  # its run may have ended during the first read
+            task = await self._repository.find(
+                request, task.id
+            )  # its run may have ended during the first read
             if task.process:
                 await self._repository.end(request, task, await self._approvals.ending_of_lost(request, task))
                 task = await self._repository.find(request, task.id)
@@ -200,7 +217,10 @@ class TaskMethods:
         updated_at = min(max(latest.updated_at or 0, task.updated_at), time.time())
         task = replace(task, updated_at=updated_at, subject=replace(task.subject, poll_ms=latest.poll_ms))
         questions = {"inputRequests": content["inputRequests"]} if "inputRequests" in content else {}
-        return task.describe("input_required" if questions else "working", content.get("statusMessage")) | questions
+        return (
+            task.describe("input_required" if questions else "working", content.get("statusMessage"))
+            | questions
+        )
 
     async def _end(self, request: Request, task: Task, outcome: Outcome | RpcError) -> Json:
         entry = request.audit
@@ -230,7 +250,9 @@ class TaskMethods:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(stop_at_shutdown)
             with run.cancelled.cancels(), suppress(CallFailure, StateError):  # the next poll tries again
-                outcome = await self._ask_server(request, task, call, tasks.RESULT, task.expires_at - time.time())
+                outcome = await self._ask_server(
+                    request, task, call, tasks.RESULT, task.expires_at - time.time()
+                )
             nursery.cancel_scope.cancel()
         if outcome is None or run.cancelled.is_set():
             return None
@@ -242,7 +264,9 @@ class TaskMethods:
     ) -> Outcome | RpcError:
         """The task's state or ending. Raises CallFailure if it could not be learnt this time."""
         assert task.subject.upstream_id is not None
-        call = replace(call, task=TaskRequest(method, task.subject.upstream_id, task.subject.is_legacy, None, wait_secs))
+        call = replace(
+            call, task=TaskRequest(method, task.subject.upstream_id, task.subject.is_legacy, None, wait_secs)
+        )
         self._pipeline.guardrails.attach(request)
         if request.result_checks:  # they are shown the arguments too
             if not request.buffers.request.try_set(request.buffers.request.size + task.stored_bytes):
@@ -265,7 +289,9 @@ class TaskMethods:
         self, request: Request, task: Task, call: AuthorizedCall, method: str, answers: Json | None = None
     ) -> None:
         assert task.subject.upstream_id is not None
-        call = replace(call, task=TaskRequest(method, task.subject.upstream_id, task.subject.is_legacy, answers))
+        call = replace(
+            call, task=TaskRequest(method, task.subject.upstream_id, task.subject.is_legacy, answers)
+        )
         try:
             await self._pipeline.send(request, call)
         except RpcError as error:

@@ -14,6 +14,7 @@ from gateway.calls.tasks.task import Ending, Subject, Task, could_be_id, new_id,
 from gateway.config.model import Limits
 from gateway.errors import StateError
 from gateway.offload import large_json, pool
+from gateway.policy.labels import Labels
 from gateway.protocol import client_requests, jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.tasks import UpstreamTask
@@ -33,7 +34,9 @@ _PRUNE_SECS = 60
 class TaskRepository:
     """The tasks of all callers. Its methods raise StateError, except `keep`."""
 
-    def __init__(self, database: Database, sealer: Sealer, process: str, limits: Callable[[], Limits]) -> None:
+    def __init__(
+        self, database: Database, sealer: Sealer, process: str, limits: Callable[[], Limits]
+    ) -> None:
         self.process = process
         self._database = database
         self._sealer = sealer
@@ -47,9 +50,10 @@ class TaskRepository:
             client_requests.relayable(request.capabilities),
             self._sealer.digest(upstream.address.encode(errors="replace")),
             account.id if account and upstream.is_per_person else None,
+            request.from_view,
         )
 
-    async def keep(self, request: Request, call: AuthorizedCall, began: UpstreamTask) -> bool:
+    async def keep(self, request: Request, call: AuthorizedCall, labels: Labels, began: UpstreamTask) -> bool:
         """Store a server's task as `request.task`. If that cannot be done, the call must wait for the task."""
         upstream = call.upstream
         subject = replace(
@@ -57,7 +61,7 @@ class TaskRepository:
             upstream_id=began.id,
             is_legacy=began.is_legacy,
             poll_ms=began.poll_ms,
-            origins={call.source: sorted(request.origins.get(call.source, ()))},
+            origins={call.source: sorted(labels)},
         )
         try:
             if request.task:  # it has waited for approval until now
@@ -84,7 +88,9 @@ class TaskRepository:
         """None if its caller has no room for another."""
         sealed = await self._seal(jsonrpc.encode(arguments), f"tasks/{task.id}/arguments")
         task = replace(task, stored_bytes=max(len(sealed), tasks.MIN_BYTES))
-        return task if await self._database.write(tasks.add, self._row(task), sealed, self._quotas()) else None
+        return (
+            task if await self._database.write(tasks.add, self._row(task), sealed, self._quotas()) else None
+        )
 
     async def update(self, task: Task) -> bool:
         return await self._database.write(tasks.update, self._row(task))
@@ -101,7 +107,9 @@ class TaskRepository:
             stored_bytes=max(len(sealed), tasks.MIN_BYTES),
             subject=replace(task.subject, origins=origins),
         )
-        return task if await self._database.write(tasks.end, self._row(task), sealed, self._quotas()) else None
+        return (
+            task if await self._database.write(tasks.end, self._row(task), sealed, self._quotas()) else None
+        )
 
     async def find(self, request: Request, task_id: object) -> Task:
         """The caller's own task, on the endpoint where it began. Raises RpcError for any other."""
@@ -123,7 +131,9 @@ class TaskRepository:
         sealed = await self._database.read(tasks.sealed_content, task.id, has_ended=False)
         encoded = await self._open(sealed, f"tasks/{task.id}/arguments") if sealed else b"{}"
         try:
-            message = await large_json.decode_message(task.owner, b'{"params":{"arguments":%b}}' % encoded, 600)
+            message = await large_json.decode_message(
+                task.owner, b'{"params":{"arguments":%b}}' % encoded, 600
+            )
         except (pool.JobFailed, ValueError) as error:
             raise StateError(f"the arguments of a task cannot be read: {error}") from None
         arguments: Json = message["params"]["arguments"]
@@ -159,7 +169,9 @@ class TaskRepository:
     async def _seal(self, content: bytes, place: str) -> str:
         def seal_all() -> str:
             starts = enumerate(range(0, len(content) or 1, _CHUNK_BYTES))
-            return " ".join(self._sealer.seal(content[at : at + _CHUNK_BYTES], f"{place}/{n}") for n, at in starts)
+            return " ".join(
+                self._sealer.seal(content[at : at + _CHUNK_BYTES], f"{place}/{n}") for n, at in starts
+            )
 
         if len(content) <= _CHUNK_BYTES:
             return seal_all()
@@ -167,7 +179,9 @@ class TaskRepository:
 
     async def _open(self, sealed: str, place: str) -> bytes:
         def open_all() -> bytes:
-            return b"".join(self._sealer.open(chunk, f"{place}/{n}") for n, chunk in enumerate(sealed.split(" ")))
+            return b"".join(
+                self._sealer.open(chunk, f"{place}/{n}") for n, chunk in enumerate(sealed.split(" "))
+            )
 
         if len(sealed) <= _CHUNK_BYTES:
             return open_all()

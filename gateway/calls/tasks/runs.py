@@ -40,7 +40,9 @@ class Run:
             client=self,
             buffers=first.buffers.detach(),
             ask=self.ask,
-            audit=AuditEntry(task.subject.tool, task.subject.tool.partition(".")[0], approval_id=task.approval_id),
+            audit=AuditEntry(
+                task.subject.tool, task.subject.tool.partition(".")[0], approval_id=task.approval_id
+            ),
             origins=dict(first.origins),
             task=task,
         )

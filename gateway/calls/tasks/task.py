@@ -41,6 +41,7 @@ class Subject:
     capabilities: Json  # what its caller could be asked then
     address: str  # a digest of where its server is
     account: str | None  # the id of the person's own, at that server
+    from_view: bool  # as in `Request`
     upstream_id: str | None = None
     is_legacy: bool = False
     poll_ms: int = tasks.DEFAULT_POLL_MS

@@ -30,3 +30,19 @@ ALTER TABLE breaker_history ADD COLUMN kind TEXT NOT NULL DEFAULT 'breaker';
 ALTER TABLE breaker_history ADD COLUMN actor TEXT;
 ALTER TABLE breaker_history ADD COLUMN process TEXT;
 ALTER TABLE breaker_history ADD COLUMN place TEXT;
+
+CREATE TABLE tasks (
+    id             TEXT PRIMARY KEY,
+    owner          TEXT NOT NULL,
+    state          TEXT NOT NULL,
+    process        TEXT,
+    approval_id    TEXT,
+    created_at     DOUBLE PRECISION NOT NULL,
+    updated_at     DOUBLE PRECISION NOT NULL,
+    expires_at     DOUBLE PRECISION NOT NULL,
+    stored_bytes   BIGINT NOT NULL,
+    sealed         TEXT NOT NULL,
+    sealed_content TEXT NOT NULL
+);
+CREATE INDEX tasks_by_owner ON tasks (owner, state, updated_at, stored_bytes);
+CREATE INDEX tasks_by_expiry ON tasks (expires_at);

@@ -13,8 +13,9 @@ from gateway.catalog.tool import Tool
 from gateway.config.model import Server
 from gateway.errors import RpcError, UpstreamFailure, before_the_call
 from gateway.net import http_client
-from gateway.protocol import client_requests, modern, param_headers, translate
+from gateway.protocol import client_requests, modern, param_headers, tasks, translate
 from gateway.protocol.jsonrpc import Json
+from gateway.protocol.tasks import UpstreamTask
 from gateway.protocol.tracing import trace_context
 from gateway.upstream.account import Account
 from gateway.upstream.background import BackgroundTasks
@@ -29,6 +30,7 @@ from gateway.upstream.mcp.listing import Lister
 from gateway.upstream.mcp.negotiation import Negotiator
 from gateway.upstream.mcp.session import McpSession, UpstreamRequest
 from gateway.upstream.mcp.session_tools import SessionTools
+from gateway.upstream.mcp.tasks import TaskClient, task_in
 
 log = logging.getLogger("gateway")
 
@@ -127,7 +129,7 @@ class McpConnector:
 
     async def call(self, call: UpstreamCall) -> UpstreamResponse:
         try:
-            response = await self._call(call)
+            response = await (self._ask_about_task(call) if call.task else self._call(call))
         except RpcError:
             self._evidence.served()
             raise
@@ -148,6 +150,9 @@ class McpConnector:
         request = UpstreamRequest(
             call.method, params, call.max_result_bytes, headers, call.callbacks, call.continuation, call.once
         )
+        if call.tool:
+            support, request.allows_task = tasks.legacy_support(call.tool.definition), call.allows_task
+            request.wants_task = support == "required" or (support == "optional" and bool(call.keep_task))
         if call.tool and (call.pinned or call.once):
             request.check = partial(self._check_tool, call)
         try:
@@ -163,12 +168,40 @@ class McpConnector:
             except UpstreamFailure as failure:
                 failure.may_have_run = True
                 raise
-        result = translate.neutral_result(result)
-        if call.tool and result.get("content") is None:
-            result["content"] = []
-        if call.tool and not isinstance(result["content"], list):
-            raise http_client.bad_response("sent a result whose content is not a list")
-        return UpstreamResponse(result)
+        if not call.tool:
+            return UpstreamResponse(translate.neutral_result(result))
+        if began := task_in(result, request):
+            task, content = began
+            return await self._follow(
+                call, TaskClient(client, request, task.id, task.is_legacy), task, content
+            )
+        return _tool_response(result)
+
+    async def _follow(
+        self, call: UpstreamCall, server: TaskClient, task: UpstreamTask, content: Json
+    ) -> UpstreamResponse:
+        """Hand the task over to its caller, or else wait for it. A task that nobody will collect is cancelled."""
+        try:
+            with server.client.keep_alive():
+                if call.keep_task and await call.keep_task(task):
+                    return _task_response(task, content)
+                call.awaits_task = True
+                return _tool_response(await server.wait(task))
+        except (UpstreamFailure, trio.Cancelled) as error:
+            if isinstance(error, UpstreamFailure):
+                error.may_have_run = True
+            self._tasks.start_best_effort(server.abandon)
+            raise
+
+    async def _ask_about_task(self, call: UpstreamCall) -> UpstreamResponse:
+        assert call.task is not None
+        headers = {**call.headers, **trace_context(call.meta)}
+        request = UpstreamRequest(call.task.method, {}, call.max_result_bytes, headers, call.callbacks)
+        client = self.client_for(call.owner, call.callbacks.capabilities)
+        task, content = await TaskClient(client, request, call.task.task_id, call.task.is_legacy).send(
+            call.task
+        )
+        return _task_response(task, content) if task else _tool_response(content)
 
     def _client_for_call(self, call: UpstreamCall) -> McpClient:
         """Report a lost session only to a call: nobody would see the error of a list or subscription."""
@@ -266,3 +299,18 @@ class McpConnector:
         self._owned.clear()
         if self.endpoint:
             await self.endpoint.pool.close()
+
+
+def _tool_response(result: Json) -> UpstreamResponse:
+    result = translate.neutral_result(result)
+    if result.get("content") is None:
+        result["content"] = []
+    if not isinstance(result["content"], list):
+        raise http_client.bad_response("sent a result whose content is not a list")
+    return UpstreamResponse(result)
+
+
+def _task_response(task: UpstreamTask, content: Json) -> UpstreamResponse:
+    """The text is for an identical call that shares this one's approval, and so its outcome."""
+    text = "The call was sent, and runs as a task. Its result goes to the request that began it."
+    return UpstreamResponse({"content": [translate.text_block(text)], **content}, task=task)

@@ -25,7 +25,7 @@ async def resolve_input_required(
         if isinstance(state := result.get("requestState"), str):
             request.continuation["requestState"] = state
         if asked := result.get("inputRequests"):
-            request.continuation["inputResponses"] = await _collect_answers(callbacks, asked)
+            request.continuation["inputResponses"] = await collect_answers(callbacks, asked)
         elif request.continuation:
             await trio.sleep(_POLL_SECS)
         else:
@@ -39,7 +39,7 @@ async def resolve_input_required(
     return result
 
 
-async def _collect_answers(callbacks: ClientCallbacks, asked: object) -> Json:
+async def collect_answers(callbacks: ClientCallbacks, asked: object) -> Json:
     if not isinstance(asked, dict) or not all(map(_is_input_request, asked.values())):
         raise http_client.bad_response("sent malformed input requests")
     answers = {}

@@ -8,7 +8,7 @@ import trio
 
 from gateway.errors import RpcError, UpstreamFailure
 from gateway.net import http_client
-from gateway.protocol import extensions, jsonrpc, modern, revisions
+from gateway.protocol import extensions, jsonrpc, modern, revisions, tasks
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.background import BackgroundTasks, best_effort
 from gateway.upstream.callbacks import ClientCallbacks, Recipient
@@ -17,6 +17,7 @@ from gateway.upstream.mcp.transports import base
 from gateway.upstream.mcp.transports.base import ErrorResponse, InvalidResponse, RequestRejected, Transport
 
 PROBE = "ping"
+_LEGACY_TASK_TTL_MS = 86_400_000  # asked of the server, which might otherwise keep a task for ever
 
 _request_ids = itertools.count(1)
 _LOSS_CHECK_SECS = 2
@@ -37,6 +38,9 @@ class UpstreamRequest:
     # `inputResponses` and `requestState`, which only a modern server is sent.
     continuation: Json = field(default_factory=dict)
     once: bool = False
+    allows_task: bool = False  # whether a modern server may answer with a task
+    wants_task: bool = False  # whether a legacy server is asked to run it as a task, if it has tasks
+    sent_as_task: bool = False
     # Run just before sending, on the session that will carry it. It may raise an UpstreamFailure.
     check: Callable[["McpSession"], Awaitable[None]] | None = None
     # True from the moment that the request may have had an effect; read after a time-out.
@@ -84,6 +88,13 @@ class McpSession:
         offered = self.server_info.get("capabilities")
         declared = offered.get(capability) if isinstance(offered, dict) else None
         return isinstance(declared, dict) and (part is None or declared.get(part) is True)
+
+    @property
+    def offers_tasks(self) -> bool:
+        offered = self.server_info.get("capabilities")
+        if self.is_modern:
+            return isinstance(offered, dict) and extensions.declares(offered, extensions.TASKS)
+        return tasks.offers_legacy_calls(offered)
 
     def forget_tools(self) -> None:
         """Replace the cache, so that a listing still in flight writes to the discarded one."""
@@ -196,7 +207,12 @@ class McpSession:
                 if callbacks
                 else (extensions.FOR_ALL_CALLERS, None)
             )
+            if (request.allows_task or not callbacks) and self.offers_tasks:
+                capabilities = tasks.declared_in(capabilities)
             params = modern.request_params(params | request.continuation, capabilities, log_level)
+        request.sent_as_task = request.wants_task and not self.is_modern and self.offers_tasks
+        if request.sent_as_task:
+            params = {**params, "task": {"ttl": _LEGACY_TASK_TTL_MS}}
 
         async def listener(message: Json) -> None:
             request.begun = True
@@ -217,7 +233,7 @@ class McpSession:
             if method != "initialize":
                 self._cancel(request_id)
             raise
-        return _checked_result(reply, callbacks)
+        return _checked_result(reply, request)
 
     def _cancel(self, request_id: int) -> None:
         # A modern HTTP server sees the stream close. Any other needs a notification.
@@ -311,8 +327,8 @@ def _refusal_of(error: RpcError | UpstreamFailure) -> Refusal | None:
     return error.refusal if isinstance(error, ErrorResponse) else None
 
 
-def _checked_result(reply: Json, callbacks: ClientCallbacks | None) -> Json:
-    error = reply.get("error")
+def _checked_result(reply: Json, request: UpstreamRequest) -> Json:
+    error, callbacks = reply.get("error"), request.callbacks
     # These are about our own request to the server, and would mislead the caller.
     if error is not None and error["code"] in base.HOP_ERRORS:
         raise RequestRejected(f"refused the gateway's request with error {error['code']}", error)
@@ -322,6 +338,8 @@ def _checked_result(reply: Json, callbacks: ClientCallbacks | None) -> Json:
         text = "needs a capability that this client has not declared"
         raise UpstreamFailure("upstream_error", text, may_have_run=True, fault=False)
     result = jsonrpc.result_of(reply)
+    if result.get("resultType") == "task" and request.method == "tools/call" and request.allows_task:
+        return result
     if result.get("resultType", "complete") != "complete" and not (
         callbacks and modern.asks_for_input(result)
     ):

@@ -19,7 +19,9 @@ _FIRST_POLL_SECS = 0.05
 _LONGEST_POLL_SECS = 10
 _MAX_FAILED_POLLS = 3
 _MAX_QUESTIONS = 100
-_FORGOTTEN = "The server no longer knows this task. Its outcome is unknown, so check before you repeat the call."
+_FORGOTTEN = (
+    "The server no longer knows this task. Its outcome is unknown, so check before you repeat the call."
+)
 
 
 def task_in(result: Json, call: UpstreamRequest) -> tuple[UpstreamTask, Json] | None:
@@ -125,9 +127,11 @@ class TaskClient:
     async def _request(self, method: str, **params: Json) -> Json:
         call = self.call
         headers = {name: value for name, value in call.headers.items() if not _describes_arguments(name)}
-        return await self.client.request(
-            UpstreamRequest(method, {"taskId": self.task_id, **params}, call.limit, headers, call.callbacks)
+        request = UpstreamRequest(
+            method, {"taskId": self.task_id, **params}, call.limit, headers, call.callbacks
         )
+        request.allows_task = True
+        return await self.client.request(request)
 
 
 def _describes_arguments(header: str) -> bool:

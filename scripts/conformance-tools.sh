@@ -1,16 +1,21 @@
 #!/bin/sh
 # Installs what tests/conformance needs into .venv-node: Node 22, the official conformance suite,
-# the Inspector, mcp-remote and two stdio servers. Needs micromamba. A second run does nothing.
+# the Inspector, mcp-remote, two stdio servers, and the MCP Apps package with a bundler.
+# Needs micromamba. A second run does nothing.
 set -eu
 cd "$(dirname "$0")/.."
 
 folder="$PWD/.venv-node"
 node="nodejs=22"
 packages="@modelcontextprotocol/conformance@0.2.0-alpha.12
+@modelcontextprotocol/client@2.3.1
+@modelcontextprotocol/ext-apps@2.2.0
 @modelcontextprotocol/inspector@2.12.0
+@modelcontextprotocol/server@2.3.1
 @modelcontextprotocol/server-everything@2026.8.31
 @modelcontextprotocol/server-filesystem@2026.8.31
-mcp-remote@0.15.1"
+mcp-remote@0.15.1
+rolldown@1.6.0"
 
 if [ "$(cat "$folder/.installed" 2>/dev/null)" = "$node $packages" ]; then
     exit 0

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -54,6 +54,7 @@ class StateSync:
     approvals: ApprovalRepository
     bus: MessageBus
     restarts: Restarts
+    _committing: trio.Lock = field(default_factory=trio.Lock, init=False)
 
     async def commit_and_apply(self, operation: Callable[[Connection], object]) -> None:
         """Change keys or pauses. On return the change is in force in every process."""
@@ -62,7 +63,8 @@ class StateSync:
             operation(db)
             return _read_shared_state(db)
 
-        self._apply(await self.database.write(change))
+        async with self._committing:  # else an older snapshot could be applied last
+            self._apply(await self.database.write(change))
         self._close_orphaned_sessions()
         self.approvals.wake()
         await self.broadcast()

@@ -13,6 +13,7 @@ from gateway.config.database_url import State
 from gateway.errors import StateError
 from gateway.store.connection import Connection as Connection
 from gateway.store.connection import Engine
+from gateway.store.job_queue import JobQueue
 from gateway.store.sqlite import Sqlite
 
 P = ParamSpec("P")
@@ -34,8 +35,8 @@ class Database:
         self.writes_fail = False  # whether the database refused the latest write
         self._stopping_since = math.inf
         self._engine = _engine_for(state)
-        self._writing = trio.CapacityLimiter(1)
-        self._reading = trio.CapacityLimiter(_READERS)
+        self._writing = JobQueue("state-writer", 1)
+        self._reading = JobQueue("state-reader", _READERS)
         with self._as_state_error("open", StateError):
             try:
                 self._engine.open()
@@ -81,25 +82,19 @@ class Database:
         If PostgreSQL is lost during the commit, the write may have been made although StateError is raised.
         """
         asked_at = time.monotonic()
-        return await trio.to_thread.run_sync(
-            lambda: self._run(lambda db: operation(db, *a, **k), True, asked_at), limiter=self._writing
-        )
+        return await self._writing.run(lambda: self._run(lambda db: operation(db, *a, **k), True, asked_at))
 
     async def read(
         self, operation: Callable[Concatenate[Connection, P], T], /, *a: P.args, **k: P.kwargs
     ) -> T:
         asked_at = time.monotonic()
-        return await trio.to_thread.run_sync(
-            lambda: self._run(lambda db: operation(db, *a, **k), False, asked_at), limiter=self._reading
-        )
+        return await self._reading.run(lambda: self._run(lambda db: operation(db, *a, **k), False, asked_at))
 
     async def run_within(self, secs: float, operation: Callable[[Connection], T], *, writes: bool) -> T:
         """Raises StateError after `secs`, and can be cancelled. Either way the operation may still be made."""
-        limiter, asked_at = self._writing if writes else self._reading, time.monotonic()
+        queue, asked_at = self._writing if writes else self._reading, time.monotonic()
         with trio.move_on_after(secs):
-            return await trio.to_thread.run_sync(
-                self._run, operation, writes, asked_at, limiter=limiter, abandon_on_cancel=True
-            )
+            return await queue.run(lambda: self._run(operation, writes, asked_at), abandon_on_cancel=True)
         raise StateError(f"the state {self.state} did not answer within {secs:g} s")
 
     async def wait_for_notification(self, *, eager: bool) -> None:
@@ -115,6 +110,8 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._writing.close()
+        self._reading.close()
         self._engine.close()
 
 

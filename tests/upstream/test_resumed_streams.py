@@ -136,9 +136,9 @@ async def test_a_server_of_the_typescript_sdk_that_closes_its_streams(quick, sta
         assert await client.text("sdk.poll", meta={"progressToken": "p"}) == "1"
         assert [each["progress"] for each in client.notified("notifications/progress")] == [1, 2, 3]
 
-        # Its store cannot resume the notification stream, yet accepts the GET, and then sends nothing on it.
+        # The first change gives the notification stream an id to resume from.
         await client.wait_for_tool("sdk." + await client.text("sdk.add_tool"))
         await client.text("sdk.close_notifications")
-        for _ in range(3):  # a reopening lists the tools, so only the last of these needs the stream
+        for _ in range(3):  # a reopening lists the tools, so only the later ones need the stream
             await client.wait_for_tool("sdk." + await client.text("sdk.add_tool"))
         await gateway.stop()

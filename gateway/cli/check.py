@@ -203,6 +203,7 @@ def _only_needs_account(upstream: "Upstream") -> bool:
 
 def _describe(upstream: "Upstream | None") -> str:
     from gateway.fleet.fleet import describe
+    from gateway.upstream.rest import RestConnector
 
     if upstream is None:
         return "disabled"
@@ -211,6 +212,10 @@ def _describe(upstream: "Upstream | None") -> str:
         return "answers, but lists its tools only to an account, and `check` uses none"
     if upstream.problem and upstream.settings.credential and upstream.connector.endpoint is None:
         return f"{describe(upstream)} (`check` starts it with no token in {upstream.settings.credential.env})"
+    is_refused = isinstance(upstream.connector, RestConnector) and upstream.connector.probe_status == 401
+    if is_refused and not upstream.settings.credential:
+        # No failure, since its operations may take credentials that its bare address does not.
+        return f"{describe(upstream)}; but a HEAD of its address got HTTP 401, so check its credentials"
     return describe(upstream)
 
 

@@ -6,6 +6,7 @@ import sqlite3
 
 from tests.support import wire
 from tests.support.gateways import KEY, OTHER_KEY, config_for, write_config
+from tests.support.services import ApiService
 from tests.support.upstream import Gate, hang
 from tests.support.waiting import eventually, together
 
@@ -141,6 +142,14 @@ async def test_check_reaches_upstreams_only_with_connect(cli, upstream, tmp_path
     await upstream.stop()
     done = await cli("check", "--connect")
     assert done.returncode == 1 and "mock" in done.stdout + done.stderr
+
+
+async def test_check_says_when_an_api_refuses_its_credentials(cli, nursery, tmp_path):
+    api = await ApiService(nursery, tmp_path).start()
+    api.handle = lambda http: http.respond(401)
+    write_config(tmp_path, api.config())
+    done = await cli("check", "--connect")
+    assert done.returncode == 0 and "HTTP 401, so check its credentials" in done.stdout
 
 
 async def test_running_gateway_follows_created_and_revoked_keys(gateway, cli, tmp_path):

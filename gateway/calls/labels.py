@@ -1,7 +1,7 @@
 """The step that puts a label on record before the content that carries it reaches a caller."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from gateway.auth.principal import Principal
 from gateway.calls.label_registry import LabelRegistry, Mark, holder_of
@@ -19,6 +19,10 @@ _CANNOT_RECORD = "The gateway cannot record what this caller reads just now"
 _WITHHELD = (
     f"{_CANNOT_RECORD}, so the answer is withheld. The request may have run; repeat it only if that is safe."
 )
+_KEPT = f"{_CANNOT_RECORD}. The call ran, and its result is kept: make the same call later to pick it up."
+
+# Keeps a withheld outcome for a repeat of its call. Returns whether it did.
+Keep = Callable[[Outcome], Awaitable[bool]]
 
 
 def gives_content(method: str) -> bool:
@@ -42,13 +46,13 @@ class LabelStep:
             labels |= known
         request.origins[source] = labels
 
-    async def record(self, request: Request, outcome: Outcome) -> Outcome:
+    async def record(self, request: Request, outcome: Outcome, keep: Keep) -> Outcome:
         """The outcome, or a failure in its place if its labels cannot be recorded."""
-        if (marks := self._unrecorded(request.principal, request.origins)) and not await self._write(
-            request.principal, marks
-        ):
-            return Outcome.of_failure(CallFailure("unavailable", _WITHHELD), outcome.approval)
-        return outcome
+        marks = self._unrecorded(request.principal, request.origins)
+        if not marks or await self._write(request.principal, marks):
+            return outcome
+        text = _KEPT if await keep(outcome) else _WITHHELD
+        return Outcome.of_failure(CallFailure("unavailable", text), outcome.approval)
 
     async def record_or_raise(self, principal: Principal, origins: Mapping[str, Labels]) -> None:
         """For content that is not a tool's result. Raises RpcError."""
@@ -58,6 +62,8 @@ class LabelStep:
 
     async def record_ahead(self, request: Request, source: str) -> None:
         """While the state fails, a call is better refused than run for an answer that must be withheld."""
+        if not self.registry.is_failing:
+            return
         marks = gives_content(request.method) and self._unrecorded(request.principal, {source: NO_LABELS})
         if marks and not await self._write(request.principal, marks):
             raise CallFailure("unavailable", f"{_CANNOT_RECORD}. The call did not run; try again later.")

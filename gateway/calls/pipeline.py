@@ -61,7 +61,7 @@ class CallPipeline:
                 elicit_link(request, outcome)
             if budget := self.budget.of(request):
                 outcome = await self.budget.apply(request, outcome, budget)  # an outline, if it is too large
-            outcome = await self.labels.record(request, outcome)  # the caller now holds its labels
+            outcome = await self.labels.record(request, outcome, self.executor.keep_withheld)
             return request.conclude(outcome, encode_tool_outcome(request, outcome, self.fleet))
 
     async def _run(self, request: Request, name: str, arguments: Json) -> Outcome:
@@ -80,7 +80,7 @@ class CallPipeline:
 
     async def send(self, request: Request, call: Call) -> Outcome:
         """The second half of a call, which requests for prompts and resources share."""
-        if self.labels.registry.is_failing and not call.approval:
+        if not call.approval:  # an approved call's result would be kept
             await self.labels.record_ahead(request, call.source)
         async with self.executor.using_approval(request, call) as approved:  # None if it needs no approval
             try:

@@ -210,6 +210,24 @@ async def test_a_result_that_waited_for_its_caller_is_a_new_delivery(start_gatew
     assert (len(web.calls), await held(gateway)) == (1, FETCHED)
 
 
+async def test_an_approved_result_outlasts_a_failed_write(start_gateway, nursery, web, mail, writes):
+    tools = {name: {"approval": "required", "approver": name} for name in ("console", "user", "chat")}
+    for name in tools:
+        web.add_tool(name, lambda call: call.reply(wire.text_result(PLANTED)))
+    fields = {"labels": ["untrusted"], "tools": tools}
+    gateway = await start_gateway(labelled(web, mail, web_fields=fields, approvals={}))
+    caller = await Caller.connect(nursery, gateway, "modern")
+    for name in (f"web.{approver}" for approver in tools):
+        pending = await PendingCall.open(caller, Admin(gateway), name, {})
+        writes.fail = True
+        for result in (await pending.approve(), await caller.call(name, {})):
+            assert verdict(result) == ("unavailable", "succeeded") and "is kept" in wire.text_of(result)
+        writes.fail = False
+        assert wire.text_of(await caller.call(name, {})) == PLANTED
+        assert name in (await held(gateway))["alice"]["untrusted"]
+    assert len(web.calls) == 3
+
+
 async def test_every_kind_of_approver_is_told_why(start_gateway, start_http_server, nursery, web, mail):
     posts = []
 

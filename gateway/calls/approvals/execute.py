@@ -14,7 +14,7 @@ from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest,
 from gateway.calls.outcome import ApprovalRef, CallEnded, Outcome, Status
 from gateway.calls.request import Request
 from gateway.errors import CallFailure, RpcError, StateError
-from gateway.policy.approval import OPEN, TRANSITIONS, Event
+from gateway.policy.approval import OPEN, TRANSITIONS, Event, State
 from gateway.policy.labels import NO_LABELS
 from gateway.protocol.jsonrpc import Json
 from gateway.store import approvals
@@ -25,6 +25,7 @@ log = logging.getLogger("gateway")
 _WAIT_FOR_DUPLICATE_SECS = 300
 _PROBE_SECS = 1
 _NO_APPROVAL = nullcontext()
+_ENDINGS: dict[State, Event] = {"succeeded": "succeed", "failed": "fail"}
 
 
 class _NotClaimed(Exception):
@@ -171,6 +172,19 @@ class ApprovalExecutor:
                 return
             if kept or not call.ending or not _has_left(call.request):
                 return
+
+    async def keep_withheld(self, outcome: Outcome) -> bool:
+        """Keep an approved call's result that could not be delivered, as for a caller that has left."""
+        if outcome.task or not (outcome.server and outcome.approval and outcome.approval.state in _ENDINGS):
+            return False
+        approval_id, state = outcome.approval
+        event, _, sealed_error = self.unrecorded.get(approval_id, (_ENDINGS[state], None, None))
+        self.unrecorded[approval_id] = event, self._repository.seal_ending(approval_id, outcome), sealed_error
+        try:
+            await self.record_again(approval_id)
+        except StateError:
+            self._repository.wake()
+        return True
 
     async def record_again(self, approval_id: str) -> None:
         """Write an ending that could not be written before. Raises StateError."""

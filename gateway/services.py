@@ -200,7 +200,7 @@ class Services:
         shared_sessions = SharedSessions(sessions, database, sealer, members, bus)
         session_tools = SessionToolRelay(fleet, authenticator, sessions, database, members, bus)
         subscriptions, suspended = (
-            Subscriptions(fleet, authenticator, accounts, labels, session_tools),
+            Subscriptions(fleet, authenticator, accounts, labels, guardrails, session_tools),
             SuspendedCalls(members.process, labels),
         )
         resources = PromptsAndResources(fleet, authenticator, pipeline)

@@ -254,6 +254,11 @@ class Guardrails:
         content = {name: value for name, value in outcome.result.items() if name != "_meta"}
         return replace(outcome, result=outcome.result | await _redacted(detection, request, content))
 
+    def redact_update(self, principal: Principal, params: Json) -> Json:
+        """What a server says with a resource's update, or in refusing a subscription."""
+        detection = self._of(principal).redact
+        return detection.redacted_notification(params) if detection else params
+
     async def redact_list(self, request: Request, listed: Json | bytes) -> Json | bytes:
         """A list of prompts or resources that is answered from memory, and may be encoded already."""
         if not (detection := self._of(request.principal).redact):

@@ -12,6 +12,7 @@ import trio
 from gateway.accounts.registry import Accounts
 from gateway.auth.authenticator import Authenticator
 from gateway.auth.principal import Principal
+from gateway.calls.guardrails import Guardrails
 from gateway.calls.labels import LabelStep
 from gateway.calls.prompts_resources import route_resource
 from gateway.calls.request import Request
@@ -42,10 +43,12 @@ class Subscriptions:
         authenticator: Authenticator,
         accounts: Accounts,
         labels: LabelStep,
+        guardrails: Guardrails,
         session_tools: SessionToolRelay,
     ) -> None:
         self._session_tools = session_tools
         self._labels = labels
+        self._guardrails = guardrails
         self._accounts = accounts
         self._fleet = fleet
         self._authenticator = authenticator
@@ -179,7 +182,8 @@ class Subscriptions:
                 (uri for uri in (updated, *uris) if uri in uris and _covers(uri, updated)), None
             )
             if own and updated and is_granted():
-                update = {**params, "uri": uris[own] + updated.removeprefix(own)}
+                update = self._guardrails.redact_update(request.principal, params)
+                update = {**update, "uri": uris[own] + updated.removeprefix(own)}
                 self._labels.notify(request.principal, server, partial(announce, method), update)
             elif method in [f"notifications/{kind}/list_changed" for kind in kinds] and is_granted():
                 announce(method, {})
@@ -200,7 +204,9 @@ class Subscriptions:
                         session = upstream.connector.client_for(owner, request.capabilities)
                         await session.subscribe(uris, deliver, on_open)
             except RpcError as error:
-                failure = error
+                said = {"message": error.message, "data": error.data}
+                said = self._guardrails.redact_update(request.principal, said)
+                failure = RpcError(error.code, said["message"], said.get("data"), status=error.status)
                 if not opened and not request.is_modern:  # the client is given the server's own words
                     await self._labels.record_or_raise(request.principal, {server: NO_LABELS})
             except CallFailure as error:

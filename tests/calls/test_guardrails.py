@@ -158,6 +158,26 @@ async def test_prompts_resources_and_completions(start_gateway, upstream):
     assert SSN not in json.dumps(await gateway.audited(4))
 
 
+async def test_a_subscriptions_updates_and_refusal_are_redacted(start_gateway, upstream):
+    upstream.capabilities |= {"resources": {"subscribe": True}}
+    upstream.on("resources/list")(answering({"resources": []}))
+    upstream.on("resources/templates/list")(answering({"resourceTemplates": []}))
+    upstream.on("resources/subscribe")(
+        lambda call: call.reply({}) if call.params["uri"] == "test://a" else call.error(-32000, TEXT)
+    )
+    gateway = await start_gateway(guarded(upstream.entry(connection_type="stateful"), REDACT))
+    client = await gateway.connect("legacy", path="/mcp/servers/mock")
+    await client.listen()
+    assert (await client.error("resources/subscribe", {"uri": "test://b"}))["message"] == CLEAN
+    await client.result("resources/subscribe", {"uri": "test://a"})
+
+    async def is_heard():
+        await upstream.announce("notifications/resources/updated", uri="test://a", title=TEXT)
+        return client.notified("notifications/resources/updated")
+
+    assert (await eventually(is_heard))[0] == {"uri": "test://a", "title": CLEAN}
+
+
 async def test_large_results_kept_results_and_code(start_gateway, upstream, monkeypatch):
     rows = [{"n": n, "to": EMAIL if n % 1000 == 0 else "nobody"} for n in range(6000)]
     upstream.add_tool("rows", answering(wire.text_result(json.dumps(rows), structuredContent={"rows": rows})))

@@ -149,8 +149,10 @@ class _Redaction:
 
 
 def _is_base64(members: Json, key: str) -> bool:
+    """Only in an image, audio or a resource's contents. Other data may have members of these names too."""
     value = members[key]
-    if key == "data" and members.get("type") not in ("image", "audio"):
+    is_media = members.get("type") in ("image", "audio") and "mimeType" in members
+    if not (is_media if key == "data" else "uri" in members):
         return False
     if type(value) is RawJson and value.text.startswith(b'"'):
         value = value.text[1:101].decode(errors="ignore").rstrip('"').partition("\\")[0]

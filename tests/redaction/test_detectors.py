@@ -167,6 +167,12 @@ def test_a_message_keeps_its_protocol_and_its_media():
         }
 
 
+def test_data_with_a_member_named_like_media_is_scanned():
+    rows = [{"blob": AWS_KEY}, {"type": "image", "data": AWS_KEY}]
+    for form in (rows, encoded(rows)):
+        assert AWS_KEY not in json.dumps(redacted({"structuredContent": {"rows": form}}, is_message=True))
+
+
 PIECES = st.sampled_from([AWS_KEY, CARD, EMAIL, "E-1", *'"\\\n\x01 ,:é😀', "\\n", "\\u0040", "\\ud83d"])
 TEXTS = st.lists(PIECES, max_size=4).map("".join)
 VALUES = st.recursive(

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import ResourceLists
 from gateway.catalog.tool import Tool
 from gateway.errors import UpstreamFailure
@@ -83,6 +84,10 @@ class Connector(Protocol):
     @property
     def detail(self) -> str:
         """The protocol in use, for display."""
+
+    @property
+    def profile(self) -> ServerProfile:
+        """As at the latest `list_tools`."""
 
     async def list_tools(self) -> list[Tool]: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import trio
 
+from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import ResourceLists
 from gateway.catalog.tool import Tool
 from gateway.config.model import Api, Server
@@ -56,6 +57,10 @@ class RestConnector:
     @property
     def detail(self) -> str:
         return "OpenAPI" if isinstance(self._settings, Api) else "REST"
+
+    @property
+    def profile(self) -> ServerProfile:
+        return ServerProfile()
 
     async def list_tools(self) -> list[Tool]:
         return self._tools

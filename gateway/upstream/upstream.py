@@ -387,7 +387,7 @@ class Upstream:
             tools = None if self._inherited else tools
         self._inherited = False
         changed = tools is not self.tools or problem != self.listing_problem or not self.settled.is_set()
-        if isinstance(self.connector, McpConnector) and self.connector.profile != self.profile:
+        if self.connector.profile != self.profile:
             self.profile, changed = self.connector.profile, True
         self.tools, self.listing_problem = tools, problem
         self.settled.set()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from gateway.catalog.profile import ServerProfile
 from gateway.config.model import Server
 from gateway.errors import CallFailure, UpstreamFailure
 from gateway.upstream import upstream as upstream_module
@@ -21,6 +22,7 @@ class FakeConnector:
     """Records the time of each request. `failure` is None, an exception to raise, or `HANG`."""
 
     has_probe = True
+    profile = ServerProfile()
 
     def __init__(self):
         self.failure = None

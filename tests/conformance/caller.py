@@ -56,6 +56,9 @@ async def use_everything(client, meta, calls):
         return result
 
     tools = {tool["name"]: tool for tool in (await ask("tools/list"))["tools"]}
+    if "json_schema_echo" in tools:  # it is sent the other tool's schema, as that arrived here
+        schema = tools["json_schema_2020_12_tool"]["inputSchema"]
+        calls = [{"name": "json_schema_echo", "arguments": {"schema": schema}}]
     headers = client.headers
     for call in map(sample_call, tools.values()) if calls is None else calls:
         client.headers = headers | mirrored_headers(tools[call["name"]], call["arguments"])

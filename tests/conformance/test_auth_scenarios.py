@@ -22,6 +22,9 @@ SCENARIOS = [
     for name in (scored(revision, "client") if (FOLDER / ".installed").exists() else [])
     if name.startswith("auth/")
 ]
+UNSCORED = [
+    ("2025-03-26", "auth/2025-03-26-oauth-metadata-backcompat"),
+]
 # The suite fixes this address in its source, not in the scenario's context. Nothing fetches it.
 GIVEN = {"auth/basic-cimd": {"client_metadata_url": "https://conformance-test.local/client-metadata.json"}}
 # What the administrator must be told. In every other scenario the tool's call must succeed.
@@ -56,7 +59,7 @@ def test_every_scored_scenario_is_run():
     assert {revision: sum(revision == r for r, _ in SCENARIOS) for revision in SCORED} == SCORED
 
 
-@pytest.mark.parametrize(("revision", "scenario"), SCENARIOS)
+@pytest.mark.parametrize(("revision", "scenario"), SCENARIOS + UNSCORED)
 async def test_the_gateway_passes_as_an_oauth_client(revision, scenario, start_gateway, nursery, tmp_path):
     command = shlex.join(["sh", str(Path(__file__).with_name("hand_over.sh"))])
     arguments = ("client", "--command", command, "--scenario", scenario, "--spec-version", revision)

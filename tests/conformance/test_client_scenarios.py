@@ -21,6 +21,7 @@ SCENARIOS = {
         "json-schema-ref-no-deref",
     ],
 }
+UNSCORED = ["json-schema-2020-12-preservation"]
 
 
 @pytest.mark.parametrize("revision", SCENARIOS)
@@ -35,7 +36,9 @@ async def test_mock_servers_listen_on_loopback_alone(tmp_path):
     assert (await run_node("--eval", script, home=tmp_path)).stdout == "127.0.0.1\n"
 
 
-@pytest.mark.parametrize(("revision", "scenario"), [(r, name) for r in SCENARIOS for name in SCENARIOS[r]])
+@pytest.mark.parametrize(
+    ("revision", "scenario"), [(r, name) for r in SCENARIOS for name in SCENARIOS[r] + UNSCORED]
+)
 async def test_the_gateway_passes_as_a_client(revision, scenario, tmp_path):
     command = shlex.join([sys.executable, "-m", "tests.conformance.caller"])
     done, checks = await run_suite(

@@ -14,9 +14,22 @@ from tests.support.peers import PEERS
 pytestmark = [pytest.mark.packaging, pytest.mark.parametrize("revision", REVISIONS)]
 
 SCORED = {MODERN: 37, LEGACY: 30}
+TASKS = [
+    "tasks-lifecycle",
+    "tasks-capability-negotiation",
+    "tasks-wire-fields",
+    "tasks-request-state-removal",
+    "tasks-mrtr-input",
+    "tasks-request-headers",
+    "tasks-dispatch-and-envelope",
+    "tasks-required-task-error",
+    "tasks-mrtr-composition",
+]
+# The suite runs it, but has no check in it yet. When it gets one, this test fails, and it belongs above.
+WITHOUT_CHECKS = "tasks-status-notifications"
 # The gateway has these features, so the suite's unscored scenarios for them must pass too.
 UNSCORED = {
-    MODERN: ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
+    MODERN: ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation", *TASKS],
     LEGACY: ["json-schema-2020-12", "server-session-lifecycle", "server-sse-polling"],
 }
 
@@ -42,6 +55,8 @@ async def assert_conforms(url, revision, folder):
         scenarios += UNSCORED[revision]
     found = [f"{name}: {fault}" for name in scenarios for fault in faults(checks.get(f"server-{name}", []))]
     assert not found, "\n".join([*found, done.stderr])
+    if revision == MODERN:
+        assert {check["status"] for check in checks[f"server-{WITHOUT_CHECKS}"]} == {"SKIPPED"}
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -1,6 +1,6 @@
 """An MCP server with every tool, prompt and resource that the official conformance suite asks for.
 
-It serves both eras at http://127.0.0.1:PORT/mcp, and needs only the `mcp` package.
+It serves both eras at http://127.0.0.1:PORT/mcp, and needs only the `mcp` package and `task_tools.py`.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import warnings
 import wave
 
 import anyio
+import task_tools
 import uvicorn
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
@@ -98,7 +99,7 @@ def answers_to(requests, params):
     return json.dumps({key: given[key].model_dump(mode="json", exclude_none=True) for key in requests})
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     def register(handler):
         tools[name] = (schema(**arguments), handler)
         return handler
@@ -322,6 +323,15 @@ async def change_prompts(context, params):
     return [text("The prompts changed")]
 
 
+tool("greet", name="string")(task_tools.greet)
+tool("slow_compute", seconds="number")(task_tools.slow_compute)
+tool("failing_job")(task_tools.failing_job)
+tool("protocol_error_job")(task_tools.protocol_error_job)
+tool("confirm_delete")(task_tools.asking(CONFIRM))
+tool("multi_input")(task_tools.asking(NAME | CONFIRM))
+tool("test_tool_with_task")(task_tools.asking_first(NAME))
+
+
 def prompt_that_asks(params):
     requests = {"user_context": form("What context should the prompt use?", context="string")}
     answers = answers_to(requests, params)
@@ -463,6 +473,7 @@ def main():
         on_subscriptions_listen=ListenHandler(changes),
         on_completion=complete,
     )
+    task_tools.serve_tasks(server)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
     app = server.streamable_http_app(event_store=Events(), retry_interval=100)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)

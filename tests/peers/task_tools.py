@@ -8,7 +8,7 @@ from typing import Any
 from mcp import MCPError, types
 
 EXTENSION = "io.modelcontextprotocol/tasks"
-INVALID_PARAMS, INTERNAL_ERROR, MISSING_CAPABILITY = -32602, -32603, -32021
+INVALID_PARAMS, INTERNAL_ERROR, HEADER_MISMATCH, MISSING_CAPABILITY = -32602, -32603, -32020, -32021
 
 tasks = {}
 
@@ -40,7 +40,7 @@ class Task:
 
 
 def said(words, **fields):
-    return {"content": [{"type": "text", "text": words}], **fields}
+    return {"resultType": "complete", "content": [{"type": "text", "text": words}], **fields}
 
 
 def is_declared(context):
@@ -62,6 +62,8 @@ def start(context, work):
 
 def find(context, params):
     require_extension(context)
+    if context.request.headers.get("mcp-name") != params.task_id:
+        raise MCPError(HEADER_MISMATCH, "Mcp-Name must be the task's id")
     if params.task_id not in tasks:
         raise MCPError(INVALID_PARAMS, "Unknown task")
     return tasks[params.task_id]
@@ -130,7 +132,7 @@ def asking(questions):
         return said("Answered")
 
     async def call(context, params):
-        return start(context, work)
+        return start(context, work) if is_declared(context) else said("Nobody was asked")
 
     return call
 

@@ -151,8 +151,10 @@ class TaskClient(ModernClient):
 
         return await eventually(reached)
 
-    async def answer(self, task_id):
+    async def answer(self, task_id, **fields):
         """Accepts the task's one question, and returns its text."""
         [(key, asked)] = (await self.until(task_id, "input_required"))["inputRequests"].items()
-        await self.result("tasks/update", {"taskId": task_id, "inputResponses": {key: {"action": "accept"}}})
+        await self.result(
+            "tasks/update", {"taskId": task_id, "inputResponses": {key: {"action": "accept", **fields}}}
+        )
         return asked["params"]["message"]

@@ -76,7 +76,7 @@ async def _traced_call(
 
 def _upstream_span(call: AuthorizedCall | ResourceRequest, outgoing: UpstreamCall) -> Span:
     """It names the upstream's host and a path's template. The rest of a URL may hold a secret or an argument."""
-    upstream, tool = call.upstream, outgoing.tool
+    upstream, tool = call.upstream, None if outgoing.task else outgoing.tool
     attributes: dict[str, str | int | None] = {"gateway.upstream": upstream.name, "network.transport": "pipe"}
     if upstream.connector.endpoint:
         url = urlsplit(upstream.origin)

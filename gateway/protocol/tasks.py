@@ -27,9 +27,9 @@ class UpstreamTask(NamedTuple):
     id: str
     status: Status
     is_legacy: bool
-    poll_ms: int
-    ttl_ms: int | None
-    updated_at: float | None
+    poll_ms: int = DEFAULT_POLL_MS
+    ttl_ms: int | None = None
+    updated_at: float | None = None
 
 
 class TaskRequest(NamedTuple):

@@ -11,7 +11,9 @@ async def test_it_runs_only_once_a_new_token_polls(nursery, start_gateway, upstr
     provider = await Provider(nursery).start()
     add_guarded_tools(upstream)
     jwt = provider.settings(groups={"sre": "everyone"})
-    gateway = await start_gateway(config_for({"shop": upstream.entry(tools=GUARDED)}, admin_token=ADMIN_TOKEN, jwt=jwt))
+    gateway = await start_gateway(
+        config_for({"shop": upstream.entry(tools=GUARDED)}, admin_token=ADMIN_TOKEN, jwt=jwt)
+    )
     await until_status(gateway, provider.token(sub="u0"), 200)
     created = await TaskClient(gateway, short := provider.token(lasts=SHORT_SECS)).call("shop.console")
     await until_status(gateway, short, 401)

@@ -196,6 +196,7 @@ async def test_a_check_sees_the_result_once_with_the_calls_arguments(
     client = TaskClient(await start_gateway(serving(server, group={"checks": ["dlp"]}, checks=checks)))
     task, failing = [await client.start("mock.job", {"text": "unchecked"}) for _ in range(2)]
     assert "statusMessage" not in await client.get(task)
+    await client.result("tasks/update", {"taskId": task, "inputResponses": {}})
     server.jobs[0].complete(DONE)
     server.jobs[1].fail("broke")
     for each in (task, task, failing):

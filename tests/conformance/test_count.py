@@ -33,7 +33,9 @@ def required_to_pass():
 async def test_the_manual_counts_every_scenario_and_explains_each_that_does_not_pass(tmp_path):
     listing = (await run_node(program("conformance"), "list", home=tmp_path)).stdout
     parts = re.split(r"^(\S.*?) scenarios\b.*\n", listing, flags=re.MULTILINE)[1:]
-    listed = {side: set(re.findall(r"- (\S+)", names)) for side, names in zip(parts[::2], parts[1::2], strict=True)}
+    listed = {
+        side: set(re.findall(r"- (\S+)", names)) for side, names in zip(parts[::2], parts[1::2], strict=True)
+    }
     passing = required_to_pass()
     assert listed.keys() == passing.keys()
     rows = {side: (len(listed[side]), len(passing[side])) for side in listed}

@@ -10,7 +10,9 @@ from tests.support.tasks import TaskClient, TaskServer
 pytestmark = pytest.mark.usefixtures("quick_exports")
 
 
-async def test_an_approved_call_stays_in_its_trace_and_a_poll_has_its_own(start_gateway, start_upstream, collector):
+async def test_an_approved_call_stays_in_its_trace_and_a_poll_has_its_own(
+    start_gateway, start_upstream, collector
+):
     server = TaskServer(await start_upstream("modern-json"))
     entry = server.upstream.entry(tools={"job": {"approval": "required", "approver": "console"}})
     gateway = await start_gateway(traced(collector, {"mock": entry}))

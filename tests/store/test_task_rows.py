@@ -15,7 +15,9 @@ def test_a_task_ends_once_and_only_finished_ones_make_room(database):
         return database.transact(tasks.end, row._replace(state="completed"), ending, QUOTAS)
 
     def kept():
-        return [row[0] for row in database.query(lambda db: list(db.execute("SELECT id FROM tasks ORDER BY id")))]
+        return [
+            row[0] for row in database.query(lambda db: list(db.execute("SELECT id FROM tasks ORDER BY id")))
+        ]
 
     first, second = add("a1", 1), add("a2", 2)
     assert not add("a3", 3) and not add("b0", 3, size=31)

@@ -43,13 +43,13 @@ class TaskClient:
     is_legacy: bool
 
     async def send(self, request: TaskRequest) -> tuple[UpstreamTask | None, Json]:
-        """As `get`. An update or a cancellation gives an empty result."""
+        """As `get`. The answer to an update or a cancellation says nothing, so the task is still at work."""
         if request.method == tasks.GET:
             return await self.get()
         if request.method == tasks.RESULT:
             return None, await self._request(tasks.RESULT)
         await (self.cancel() if request.method == tasks.CANCEL else self.update(request.answers or {}))
-        return None, {}
+        return UpstreamTask(self.task_id, "working", self.is_legacy), {}
 
     async def get(self) -> tuple[UpstreamTask | None, Json]:
         """The task with its status message and questions, or else None with the tool's result.

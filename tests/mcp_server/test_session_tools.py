@@ -151,3 +151,18 @@ async def test_a_pinned_tool_may_have_a_plain_form_for_other_clients(start_gatew
     plain["inputSchema"] = {"type": "object", "required": ["password"]}
     result = await (await gateway.connect("legacy")).call("vault.echo")
     assert result["_meta"]["gateway/error"]["code"] == "unavailable"
+
+
+async def test_a_flood_of_announcements_shares_a_few_listings(start_gateway, vault):
+    @vault.on("tools/call")
+    async def flood(call):
+        for number in range(300):
+            call.session.memory["names"] = [f"t{number}"]
+            await call.send(wire.notification(wire.LIST_CHANGED))
+        return wire.text_result("done")
+
+    alice = await (await start_gateway(config_with(vault))).connect("legacy")
+    await unlock(alice)
+    await alice.wait_for_tool("vault.t299")
+    assert await alice.tool_names() == {"vault.unlock", "vault.t299"}
+    assert sum(call.session is vault.calls[0].session for call in vault.received("tools/list")) < 20

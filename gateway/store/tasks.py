@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from gateway.store.connection import Connection
 
-# `cancelling` is a task whose server was asked to cancel it. Its caller need not ask how that ended.
+# `cancelling` is a task that its caller has cancelled, and need not ask about again.
 State = Literal["working", "cancelling", "completed", "failed", "cancelled"]
 UNFINISHED = ("working", "cancelling")
 
@@ -59,13 +59,16 @@ def sealed_content(db: Connection, task_id: str, *, has_ended: bool) -> str | No
 
 
 def add(db: Connection, task: TaskRow, sealed_arguments: str, quotas: Quotas) -> bool:
-    """False if its owner has no room for another."""
+    """False if there is no room for it beside the tasks that are at work, which are never deleted for room."""
     query = (
         "SELECT COUNT(*), COALESCE(SUM(stored_bytes), 0) FROM tasks"
         " WHERE owner = ? AND state = 'working' AND expires_at > ?"
     )
     count, size = db.execute(query, (task.owner, task.created_at)).fetchone()
     if count >= quotas.working_per_owner or size + task.stored_bytes > quotas.bytes_per_owner:
+        return False
+    query = "SELECT COALESCE(SUM(stored_bytes), 0) FROM tasks WHERE state = 'working'"
+    if db.execute(query).fetchone()[0] + task.stored_bytes > quotas.bytes_in_all:
         return False
     values = (*task, sealed_arguments)
     db.execute(

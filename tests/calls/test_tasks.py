@@ -221,6 +221,10 @@ async def test_tasks_are_bounded_and_expire(start_gateway, server, nursery):
     assert (await client.get(second))["status"] == "cancelled"
     assert (await TaskClient(gateway, OTHER_KEY).get(others))["status"] == "working"
 
+    await gateway.reload(serving(server, {"endpoint": server.upstream.endpoint + "?other"}, limits=limits))
+    await TaskClient(gateway, OTHER_KEY).refusal(others, "tasks/cancel")  # out of reach, but it makes room
+    await TaskClient(gateway, OTHER_KEY).start("mock.job")
+
     await gateway.reload(serving(server, limits={"task_ttl_secs": 0.05}))
     brief = await client.start("mock.job")
 

@@ -32,5 +32,6 @@ def test_a_task_ends_once_and_only_finished_ones_make_room(database):
     assert kept() == ["a1", "a3", "a4"]
     assert end(add("b1", 5)) and add("c1", 6) and add("d1", 7)
     assert kept() == ["a1", "a4", "b1", "c1", "d1"]
+    assert not add("e1", 8, size=21)
     database.transact(tasks.prune, 100)
     assert kept() == []

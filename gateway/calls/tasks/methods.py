@@ -92,11 +92,23 @@ class TaskMethods:
                             await run.ended.wait()
                     task = await self._repository.find(request, task.id)  # a server may have taken it over
                 if task.subject.upstream_id and not task.has_ended:
-                    await self._tell_server(request, task, await self._authorize(request, task), tasks.CANCEL)
-                    await self._repository.update(replace(task, state="cancelling"))
-                    if run := self._runs.of(task):
-                        run.cancelled.set()
+                    await self._cancel_at_server(request, task)
             return {}
+
+    async def _cancel_at_server(self, request: Request, task: Task) -> None:
+        """A task that its caller may no longer reach is given up too, or it would count until it expired."""
+        try:
+            call = await self._authorize(request, task)
+        except RpcError:
+            await self._give_up(task)
+            raise
+        await self._tell_server(request, task, call, tasks.CANCEL)
+        await self._give_up(task)
+
+    async def _give_up(self, task: Task) -> None:
+        await self._repository.update(replace(task, state="cancelling"))
+        if run := self._runs.of(task):
+            run.cancelled.set()
 
     @contextmanager
     def _answering(self, request: Request) -> Iterator[None]:

@@ -72,12 +72,13 @@ async def test_an_own_session_keeps_its_cookies_to_itself(start_gateway, upstrea
     )
     for line in ("user=alice", *unsent):
         await alice.text("mock.cookie", {"set": line})
-    assert [await other.text("mock.cookie") for other in others] == ["fixed=1"] * 2
-    assert await alice.text("mock.cookie", {"set": "user=; Max-Age=0"}) == "fixed=1; user=alice"
-    assert await alice.text("mock.cookie", {"set": "user=again"}) == "fixed=1"
+    fixed = "[redacted]"  # a configured cookie is a credential, so its echo is masked
+    assert [await other.text("mock.cookie") for other in others] == [fixed] * 2
+    assert await alice.text("mock.cookie", {"set": "user=; Max-Age=0"}) == f"{fixed}; user=alice"
+    assert await alice.text("mock.cookie", {"set": "user=again"}) == fixed
 
     upstream.sessions.clear()
-    assert await alice.text("mock.cookie") == "fixed=1"
+    assert await alice.text("mock.cookie") == fixed
     for number in range(MAX_COOKIES + 2):
         sent = await alice.text("mock.cookie", {"set": f"n{number}=1"})
-    assert sent.count("=") == 1 + MAX_COOKIES
+    assert len(sent.split("; ")) == 1 + MAX_COOKIES

@@ -96,11 +96,15 @@ async def test_from_no_file_to_a_call_and_through_a_restart(spawn_gateway, upstr
     upload = await api(gateway, "POST /documents", {"filename": "pets.json", "content": json.dumps(OPENAPI)})
     await api(gateway, "PUT /apis/pets", PETS | {"document": upload["document"]})
     await api(gateway, "POST /key-groups", EVERYTHING | {"name": "team"}, 201)
-    key = (await cli("keys", "create", "ci", "--group", "team")).stdout.strip()
 
     old_token, gateway.admin_token = gateway.admin_token, (await cli("admin-token", "reset")).stdout.strip()
+    key = (await cli("keys", "create", "ci", "--group", "team")).stdout.strip()
     headers = {"authorization": f"Bearer {gateway.admin_token}"}
-    await trio.sleep(0.6)
+
+    async def has_read_both_changes():
+        return await status_for(gateway, key) != 401
+
+    await eventually(has_read_both_changes)
     assert (await gateway.http.get("/console/api/session", headers=headers)).status_code == 200
     assert (await gateway.http.post("/console/api/session", json={"token": old_token})).status_code == 401
     assert await listed(gateway, key) == ["mock.echo", "openapi__pets__listPets"]

@@ -11,6 +11,7 @@ from mcp import Client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from gateway.calls.approvals.execute import ApprovedCall
 from tests.mcp_server.test_official_sdks import http_client
 from tests.support import wire
 from tests.support.approvals import (
@@ -67,6 +68,19 @@ class ApprovalFixture:
         times = ("created_at", "changed_at", "expires_at", "held_until")
         statement = f"UPDATE approvals SET {', '.join(f'{time} = {time} - {secs}' for time in times)}"
         await self.gateway.running.services.database.write(lambda db: db.execute(statement).rowcount)
+
+    async def until_held(self, id, requests):
+        """Waits until so many requests are waiting on an approval."""
+        waiting = self.gateway.running.services._approvals._waiters
+        await eventually(lambda: id in waiting and waiting[id].count == requests)
+
+
+@pytest.fixture
+def claims(monkeypatch):
+    """The requests that have begun to claim an approval."""
+    requests, claim = [], ApprovedCall.claim
+    monkeypatch.setattr(ApprovedCall, "claim", lambda call: requests.append(call.request) or claim(call))
+    return requests
 
 
 @pytest.fixture
@@ -669,9 +683,9 @@ async def test_a_decision_that_is_not_picked_up_expires(stage):
 async def test_identical_held_calls_share_one_approval_and_one_write(scene):
     attempts = [(await scene.caller(kind)).start("shop.console", ORDER) for kind in KINDS * 2]
     id = await scene.admin.pending_id()
-    await trio.sleep(0.3)  # nothing shows how many calls are held
+    await scene.until_held(id, len(attempts))
     await attempts.pop(0).drop()
-    await trio.sleep(BRIEF)
+    await scene.until_held(id, len(attempts))
     assert await scene.admin.states() == {id: "pending"}
     assert 200 in await together(*(scene.admin.approve(id) for _ in range(5)))
     for attempt in attempts:
@@ -855,14 +869,14 @@ async def test_an_upstreams_own_failures_pass_through_and_spend_the_approval(sta
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("approver", APPROVERS)
-async def test_a_write_outlives_its_caller_and_the_same_call_gets_the_result(stage, approver, kind):
+async def test_a_write_outlives_its_caller_and_the_same_call_gets_the_result(stage, claims, approver, kind):
     scene = await stage(gate := Gate())
     waiting = await scene.waiting(approver, kind)
     attempt = await waiting.decide()
     await eventually(lambda: scene.writes)
     assert await scene.admin.reject(waiting.id) == 409
     await attempt.drop()
-    await trio.sleep(0.1)  # for the gateway to see the connection close
+    await eventually(lambda: claims[0].client.gone.is_set())
     gate.open()
     await scene.admin.wait_for(waiting.id, "succeeded")
     assert not scene.upstream.saw_cancellation_of(scene.upstream.calls[0])
@@ -876,14 +890,15 @@ async def test_a_write_outlives_its_caller_and_the_same_call_gets_the_result(sta
 
 
 @pytest.mark.parametrize("approver", APPROVERS)
-async def test_a_retry_during_the_write_makes_no_second_one(stage, approver):
+async def test_a_retry_during_the_write_makes_no_second_one(stage, claims, approver):
     scene = await stage(gate := Gate())
     waiting = await scene.waiting(approver)
     attempt = await waiting.decide()
     await eventually(lambda: scene.writes)
     await attempt.drop()
+    await eventually(lambda: claims[0].client.gone.is_set())
     retry = waiting.caller.start(f"shop.{approver}", ORDER)
-    await trio.sleep(0.1)
+    await scene.until_held(waiting.id, 2)
     gate.open()
     assert approval_of(await retry.result()) == {"id": waiting.id, "state": "succeeded"}
     assert scene.writes == [ORDER]
@@ -930,7 +945,7 @@ async def test_a_write_cut_off_by_shutdown_is_unknown(stage):
     assert verdict(await attempt.result()) == UNKNOWN
 
 
-async def test_a_stateful_write_never_moves_to_a_fresh_session(stage, tmp_path):
+async def test_a_stateful_write_never_moves_to_a_fresh_session(stage, claims, tmp_path):
     scene = await stage(server={"connection_type": "stateful"})
     waiting = await scene.waiting("user", "legacy")
     await waiting.caller.call("shop.echo", {})
@@ -942,8 +957,7 @@ async def test_a_stateful_write_never_moves_to_a_fresh_session(stage, tmp_path):
             return {}
 
         attempt = await waiting.decide()
-        await eventually(lambda: state.in_transaction)
-        await trio.sleep(0.1)
+        await eventually(lambda: state.in_transaction and claims)
         await waiting.caller.client.end_session()
     await attempt.outcome()
     assert len({call.session.id for call in scene.upstream.calls}) == 1
@@ -955,7 +969,7 @@ async def test_a_stateful_write_outlives_the_end_of_its_session(stage):
     await waiting.decide()
     await eventually(lambda: scene.writes)
     await waiting.caller.client.end_session()
-    await trio.sleep(0.1)
+    await trio.sleep(0.1)  # time for a wrong cancellation to arrive
     gate.open()
     await scene.admin.wait_for(waiting.id, "succeeded")
 

@@ -21,7 +21,9 @@ async def test_a_dead_holders_slot_is_freed(nursery, start_nodes, upstream):
     await database.write(cluster.join_queue, "ticket", f"mock/{digest_of(KEY)}", holder.process)
     call = Background(nursery, (await nodes.connect()).text, "mock.echo", {"text": "through"})
     await (await nodes.connect("legacy")).tools()
-    await trio.sleep(0.1)
+    await eventually(
+        lambda: database.query(lambda db: db.execute("SELECT count(*) FROM slots").fetchone()[0]) == 2
+    )
     assert upstream.calls == []
     holder.close()  # as the kernel does for a process that is killed
     assert await call.result() == "through"

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import click
@@ -12,7 +13,7 @@ from gateway.errors import OperatorError
 def backup(file: Path, config_file: ConfigFile) -> None:
     """Copy the state to FILE, consistently, even while the gateway serves."""
     from gateway.store.db import Database
-    from gateway.store.encryption import VARIABLE, key_file_for
+    from gateway.store.encryption import FILE_VARIABLE, VARIABLE, key_file_for
 
     state = config_file.summary_despite_errors().state
     if not isinstance(state, Path):
@@ -26,7 +27,7 @@ def backup(file: Path, config_file: ConfigFile) -> None:
         raise OperatorError(f"{file} exists and is not an earlier backup, so it is left alone")
     with Database(state) as database:
         database.copy_to(file)
-    key = key_file_for(state) if key_file_for(state).exists() else VARIABLE
+    key = os.environ.get(FILE_VARIABLE) or (key_file_for(state) if key_file_for(state).exists() else VARIABLE)
     click.echo(f"Wrote {file}. To restore it you also need the master key in {key}; keep that apart from it.")
 
 

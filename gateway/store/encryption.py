@@ -17,6 +17,7 @@ from gateway.store import meta
 from gateway.store.db import Connection
 
 VARIABLE = "GATEWAY_MASTER_KEY"
+FILE_VARIABLE = "GATEWAY_MASTER_KEY_FILE"
 _MIN_LENGTH = 16
 _NONCE_BYTES = 12
 FORMAT = "1:"
@@ -65,15 +66,19 @@ def key_file_for(state: Path) -> Path:
 def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sealer:
     """The state's sealer. The first use fixes the master key; after that no other is accepted."""
     check = meta.get(db, "master_key_check")
+    if VARIABLE in environ and FILE_VARIABLE in environ:
+        raise UsageError(f"both {VARIABLE} and {FILE_VARIABLE} are set: unset one")
     if VARIABLE in environ:
         master_key, source = environ[VARIABLE].strip(), VARIABLE
+    elif FILE_VARIABLE in environ:
+        master_key, source = _read_key_file(Path(environ[FILE_VARIABLE])), environ[FILE_VARIABLE]
     elif not isinstance(state, Path):
         which = (
             "the key that sealed it" if check else "a secret, such as the output of `openssl rand -base64 32`"
         )
         raise UsageError(f"a PostgreSQL state needs {VARIABLE}: set it on every node to {which}")
     elif (key_file := key_file_for(state)).exists():
-        master_key, source = key_file.read_text(encoding="utf-8-sig", errors="replace").strip(), str(key_file)
+        master_key, source = _read_key_file(key_file), str(key_file)
     elif check:
         raise StateError(
             f"the state {state} is sealed, but its key is missing: restore {key_file} or set {VARIABLE}"
@@ -94,6 +99,13 @@ def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sea
     except StateError:
         raise StateError(f"the master key in {source} is not the one that sealed the state {state}") from None
     return sealer
+
+
+def _read_key_file(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise UsageError(f"cannot read the master key in {path}: {error.strerror}") from None
 
 
 def _create_key_file(path: Path) -> str:

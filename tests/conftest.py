@@ -1,9 +1,11 @@
 import contextlib
+import gc
 import logging
 import ssl
 from types import SimpleNamespace
 
 import pytest
+from werkzeug.routing import Rule
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -72,6 +74,23 @@ def pytest_runtest_call():
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         raise (cause if isinstance(cause, pytest.skip.Exception) else skip) from None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks every test and module
+
+
+@pytest.fixture(autouse=True, scope="session")
+def lazy_url_builders():
+    """Werkzeug compiles two URL builders for each route, which is a fifth of the cost of an in-process gateway."""
+    compile_now = Rule._compile_builder
+
+    def compile_when_used(rule, append_unknown=True):
+        return lambda *arguments, **values: compile_now(rule, append_unknown)(*arguments, **values)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rule, "_compile_builder", compile_when_used)
+        yield
 
 
 @pytest.fixture(autouse=True)

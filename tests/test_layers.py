@@ -1,6 +1,7 @@
 """Imports run one way, as the architecture page says."""
 
 import ast
+import functools
 import graphlib
 import subprocess
 import sys
@@ -46,8 +47,13 @@ ROWS = [
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row}
 
 
+@functools.cache
 def module_imports():
     """Each module of the package, with each dotted name that it imports anywhere."""
+    return list(_find_imports())
+
+
+def _find_imports():
     for path in PACKAGE.rglob("*.py"):
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -68,7 +74,7 @@ def test_a_part_imports_only_from_rows_below_it():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    pairs = list(module_imports())
+    pairs = module_imports()
     modules, graph = {module for module, _ in pairs}, {}
     for module, name in pairs:
         graph.setdefault(module, set()).update({name, name.rpartition(".")[0]} & modules)

@@ -1,7 +1,7 @@
 -- The gateway's state, as a new database gets it. gateway/store/schema.py holds the migrations for an older
 -- one. The types are SQLite's, and gateway/store/postgres.py translates them. The version is SQLite's user_version,
 -- or the row of gateway_schema in PostgreSQL. Times are seconds since 1970. A column named "sealed" holds AES-GCM
--- ciphertext under the master key.
+-- ciphertext under the master key, and must be listed in gateway/store/rotation.py.
 
 CREATE TABLE meta (
     name  TEXT PRIMARY KEY,
@@ -303,8 +303,9 @@ CREATE TABLE pins (
 
 -- The processes that serve this state; see gateway/store/leases.py.
 CREATE TABLE processes (
-    id      TEXT PRIMARY KEY,
-    seen_at DOUBLE PRECISION NOT NULL
+    id         TEXT PRIMARY KEY,
+    renewed_at DOUBLE PRECISION NOT NULL,
+    seen_at    DOUBLE PRECISION  -- always NULL, which stops earlier releases; see migrations/3.sql
 );
 
 -- The rest is used only by several workers or hosts; see gateway/store/cluster.py.

@@ -71,9 +71,16 @@ async def serve(
             services.begin_draining()
             server.stop(config_manager.config.limits.drain_secs + _LAST_REPLIES_SECS)
 
+        def stop_if_superseded() -> None:
+            if database.superseded and not services.status.draining.is_set():
+                stop()
+
         config_manager.on_change = apply
+        members.on_change.append(stop_if_superseded)
         running = Running(url, services, config_manager.current.new_admin_token, stop)
         await _run(services, server, App(services, listen), partial(task_status.started, running))
+        if database.superseded:
+            raise StateError(f"{database.superseded}, so this process has stopped")
 
 
 def _join(database: Database, state_file: Path | None, is_worker: bool, held: ExitStack) -> Membership:

@@ -15,6 +15,7 @@ from gateway.cli.explain import explain
 from gateway.cli.import_servers import import_servers
 from gateway.cli.init import init
 from gateway.cli.keys import keys
+from gateway.cli.master_key import master_key
 from gateway.cli.move_state import move_state
 from gateway.cli.openapi import openapi
 from gateway.cli.pins import pins
@@ -69,6 +70,7 @@ class _MainGroup(click.Group):
         import_servers,
         backup,
         move_state,
+        master_key,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

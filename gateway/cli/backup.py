@@ -25,7 +25,7 @@ def backup(file: Path, config_file: ConfigFile) -> None:
         raise OperatorError(f"there is no state at {state} yet")
     if file.exists() and not _is_earlier_backup(file, state):
         raise OperatorError(f"{file} exists and is not an earlier backup, so it is left alone")
-    with Database(state) as database:
+    with Database(state, migrate=False) as database:
         database.copy_to(file)
     key = os.environ.get(FILE_VARIABLE) or (key_file_for(state) if key_file_for(state).exists() else VARIABLE)
     click.echo(f"Wrote {file}. To restore it you also need the master key in {key}; keep that apart from it.")

@@ -96,7 +96,7 @@ def _with_state(loaded: "LoadedConfig") -> "tuple[Config, dict[str, RestApi]]":
     from gateway.store import console, encryption, keys
     from gateway.store.db import Database
 
-    with Database(state) as database:
+    with Database(state, migrate=False) as database:
         if database.query(console.names):  # only then is the master key needed
             sealer = database.transact(encryption.open_sealer, state, os.environ)
             merger = ConfigMerger(os.environ, database, sealer)

@@ -68,7 +68,7 @@ def console_groups(state: "State") -> list[str]:
 
     if not state.exists():
         return []
-    with Database(state) as database:
+    with Database(state, migrate=False) as database:
         return database.query(console.names).get("key_groups", [])
 
 

@@ -35,6 +35,9 @@ class Connection(Protocol):
 
     def set_schema_version(self, version: int) -> None: ...
 
+    def stamp(self) -> tuple[int, str | None]:
+        """The schema's version and the master key's salt, as this transaction found them."""
+
     def lift_time_limits(self) -> None:
         """For the rest of this transaction, which may rewrite whole tables."""
 
@@ -44,8 +47,8 @@ class Connection(Protocol):
 class Engine(Protocol):
     """A database backend: SQLite or PostgreSQL."""
 
-    def open(self) -> None:
-        """Connect, and create or upgrade the schema."""
+    def open(self, *, migrate: bool) -> None:
+        """Connect, and create the schema. An older one is upgraded if `migrate` is set."""
 
     def run(self, operation: Callable[[Connection], T], *, writes: bool, asked_at: float) -> T:
         """One transaction. `asked_at` is the monotonic time at which it began to wait for its turn."""

@@ -11,6 +11,7 @@ import trio
 
 from gateway.config.database_url import State
 from gateway.errors import StateError
+from gateway.store import schema
 from gateway.store.connection import Connection as Connection
 from gateway.store.connection import Engine
 from gateway.store.job_queue import JobQueue
@@ -29,17 +30,20 @@ class Database:
     `write` and `read` run in a thread; `transact` and `query` block.
     """
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, *, migrate: bool = True) -> None:
+        """Without `migrate` an older schema stays as it is, for commands that need only what every version has."""
         self.state = state
         self.file = state if isinstance(state, Path) else None
         self.writes_fail = False  # whether the database refused the latest write
+        self.superseded: str | None = None  # why this process may no longer use the state
+        self._salt: str | None = None
         self._stopping_since = math.inf
         self._engine = _engine_for(state)
         self._writing = JobQueue("state-writer", 1)
         self._reading = JobQueue("state-reader", _READERS)
         with self._as_state_error("open", StateError):
             try:
-                self._engine.open()
+                self._engine.open(migrate=migrate)
             except BaseException:
                 self._engine.close()
                 raise
@@ -58,11 +62,31 @@ class Database:
             raise StateError(f"cannot {verb} the state {self.state}: {cause}") from error
 
     def _run(self, operation: Callable[[Connection], T], writes: bool, asked_at: float) -> T:
+        def checked(db: Connection) -> T:
+            self._check_stamp(db)
+            result = operation(db)
+            if self._salt is None and writes and (salt := db.execute(schema.SALT_QUERY).fetchone()):
+                self._salt = salt[0]  # this very write chose the master key
+            return result
+
         with self._as_state_error("write" if writes else "read"):
-            result = self._engine.run(operation, writes=writes, asked_at=min(asked_at, self._stopping_since))
+            result = self._engine.run(checked, writes=writes, asked_at=min(asked_at, self._stopping_since))
         if writes:
             self.writes_fail = False
         return result
+
+    def _check_stamp(self, db: Connection) -> None:
+        """In every transaction, since a node that was frozen or cut off may have missed an upgrade or a rotation."""
+        version, salt = db.stamp()
+        self._salt = self._salt or salt
+        if version > schema.VERSION:
+            self.superseded = (
+                f"a newer release has upgraded the state {self.state} to schema version {version}"
+            )
+        elif salt and salt != self._salt:
+            self.superseded = f"the master key of the state {self.state} has been changed"
+        if self.superseded:
+            raise StateError(self.superseded)
 
     def begin_stopping(self) -> None:
         """Later operations count as asked for now, so that a shutdown waits for a stuck database only once."""

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -21,20 +21,33 @@ FILE_VARIABLE = "GATEWAY_MASTER_KEY_FILE"
 _MIN_LENGTH = 16
 _NONCE_BYTES = 12
 FORMAT = "1:"
+_SALT = "master_key_salt"
+_CHECK = "master_key_check"
 
 
 class Sealer:
     """Encrypts values with the master key. Each is bound to its place in the database, and opens nowhere else."""
 
-    def __init__(self, master_key: str, salt: str) -> None:
+    def __init__(self, master_key: str, salt: str, earlier_digest_keys: Sequence[bytes] = ()) -> None:
         # Stretched, because an operator may choose a phrase rather than random bytes.
         key = hashlib.pbkdf2_hmac("sha256", os.fsencode(master_key), salt.encode(), 100_000)
         self._cipher = AESGCM(hmac.digest(key, b"seal", "sha256"))
-        self._digest_key = hmac.digest(key, b"digest", "sha256")
+        # A digest passes through each in turn, so a rotation can bring stored ones along without their values.
+        self.digest_keys = [*earlier_digest_keys, hmac.digest(key, b"digest", "sha256")]
 
     def digest(self, value: bytes) -> str:
         """Lets equal values be found, while a guess cannot be checked without the master key."""
-        return hmac.digest(self._digest_key, value, "sha256").hex()
+        for key in self.digest_keys:
+            value = hmac.digest(key, value, "sha256")
+        return value.hex()
+
+    def inner_digest(self, value: bytes) -> str:
+        """Stands for a value within another digest's input. No rotation changes it, so it must not be stored."""
+        return hmac.digest(self.digest_keys[0], value, "sha256").hex()
+
+    def carry_over(self, digest: str) -> str:
+        """Turns a digest made under the previous master key into this one's digest of the same value."""
+        return hmac.digest(self.digest_keys[-1], bytes.fromhex(digest), "sha256").hex()
 
     def seal(self, value: bytes, place: str) -> str:
         nonce = os.urandom(_NONCE_BYTES)
@@ -63,57 +76,115 @@ def key_file_for(state: Path) -> Path:
     return state.with_name(state.name + ".key")
 
 
-def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sealer:
-    """The state's sealer. The first use fixes the master key; after that no other is accepted."""
-    check = meta.get(db, "master_key_check")
-    if VARIABLE in environ and FILE_VARIABLE in environ:
-        raise UsageError(f"both {VARIABLE} and {FILE_VARIABLE} are set: unset one")
-    if VARIABLE in environ:
-        master_key, source = environ[VARIABLE].strip(), VARIABLE
-    elif FILE_VARIABLE in environ:
-        master_key, source = _read_key_file(Path(environ[FILE_VARIABLE])), environ[FILE_VARIABLE]
-    elif not isinstance(state, Path):
-        which = (
-            "the key that sealed it" if check else "a secret, such as the output of `openssl rand -base64 32`"
-        )
-        raise UsageError(f"a PostgreSQL state needs {VARIABLE}: set it on every node to {which}")
-    elif (key_file := key_file_for(state)).exists():
-        master_key, source = _read_key_file(key_file), str(key_file)
-    elif check:
-        raise StateError(
-            f"the state {state} is sealed, but its key is missing: restore {key_file} or set {VARIABLE}"
-        )
-    else:
-        master_key, source = _create_key_file(key_file), str(key_file)
-    if len(master_key) < _MIN_LENGTH:
-        raise UsageError(f"the master key in {source} needs at least {_MIN_LENGTH} characters")
+def next_key_file(key_file: Path) -> Path:
+    """Where a rotation puts the new key before it commits."""
+    return key_file.with_name(key_file.name + ".next")
 
-    salt = meta.get(db, "master_key_salt") or secrets.token_hex(16)
-    sealer = Sealer(master_key, salt)
-    if check is None:
-        meta.put(db, "master_key_salt", salt)
-        meta.put(db, "master_key_check", sealer.seal(b"", "master_key_check"))
+
+def own_key_file(state: State, environ: Mapping[str, str]) -> Path | None:
+    """The key file that the gateway keeps beside a SQLite state, unless the operator gives the key."""
+    is_given = VARIABLE in environ or FILE_VARIABLE in environ
+    return key_file_for(state) if isinstance(state, Path) and not is_given else None
+
+
+def is_sealed(db: Connection) -> bool:
+    return meta.get(db, _CHECK) is not None
+
+
+def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sealer:
+    """The state's sealer. The first use fixes the master key; after that only a rotation changes it."""
+    has_key = is_sealed(db)
+    master_key, source = _find_master_key(state, environ, has_key)
+    check_length(master_key, f"the master key in {source}")
+    if not has_key:
+        salt = secrets.token_hex(16)
+        adopt(db, first := Sealer(master_key, salt), salt)
+        return first
+    if sealer := sealer_for(db, master_key) or _finish_rotation(db, own_key_file(state, environ)):
         return sealer
+    raise StateError(f"the master key in {source} is not the one that sealed the state {state}")
+
+
+def sealer_for(db: Connection, master_key: str) -> Sealer | None:
+    """None unless this is the state's master key."""
+    sealer = Sealer(master_key, meta.get(db, _SALT) or "")
     try:
-        sealer.open(check, "master_key_check")
+        earlier = sealer.open(meta.get(db, _CHECK) or "", _CHECK)
     except StateError:
-        raise StateError(f"the master key in {source} is not the one that sealed the state {state}") from None
+        return None
+    sealer.digest_keys[:0] = map(bytes.fromhex, earlier.decode().split())
     return sealer
 
 
-def _read_key_file(path: Path) -> str:
+def adopt(db: Connection, sealer: Sealer, salt: str) -> None:
+    """The value that proves the key also holds the digest keys from before each rotation."""
+    earlier = " ".join(key.hex() for key in sealer.digest_keys[:-1])
+    meta.put(db, _SALT, salt)
+    meta.put(db, _CHECK, sealer.seal(earlier.encode(), _CHECK))
+
+
+def check_length(master_key: str, which: str) -> None:
+    if len(master_key) < _MIN_LENGTH:
+        raise UsageError(f"{which} needs at least {_MIN_LENGTH} characters")
+
+
+def _find_master_key(state: State, environ: Mapping[str, str], has_key: bool) -> tuple[str, str]:
+    """The key, and where it is kept."""
+    if VARIABLE in environ and FILE_VARIABLE in environ:
+        raise UsageError(f"both {VARIABLE} and {FILE_VARIABLE} are set: unset one")
+    if VARIABLE in environ:
+        return environ[VARIABLE].strip(), VARIABLE
+    if FILE_VARIABLE in environ:
+        return read_key_file(Path(environ[FILE_VARIABLE])), environ[FILE_VARIABLE]
+    if not isinstance(state, Path):
+        which = (
+            "the key that sealed it"
+            if has_key
+            else "a secret, such as the output of `openssl rand -base64 32`"
+        )
+        raise UsageError(f"a PostgreSQL state needs {VARIABLE}: set it on every node to {which}")
+    if not (key_file := key_file_for(state)).exists():
+        if has_key:
+            raise StateError(
+                f"the state {state} is sealed, but its key is missing: restore {key_file} or set {VARIABLE}"
+            )
+        write_key_file(key_file, secrets.token_urlsafe(32))
+    return read_key_file(key_file), str(key_file)
+
+
+def _finish_rotation(db: Connection, key_file: Path | None) -> Sealer | None:
+    if key_file is None or not (waiting := next_key_file(key_file)).exists():
+        return None
+    if sealer := sealer_for(db, read_key_file(waiting)):
+        waiting.replace(key_file)
+        _sync_folder(key_file.parent)
+    return sealer
+
+
+def read_key_file(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise UsageError(f"cannot read the master key in {path}: {error.strerror}") from None
 
 
-def _create_key_file(path: Path) -> str:
-    master_key = secrets.token_urlsafe(32)
+def write_key_file(path: Path, master_key: str, like: Path | None = None) -> None:
+    """Whole or not at all. If root writes it, it gets the owner of `like`, so that the gateway can read it."""
     draft = path.with_name(path.name + ".new")
-    with open(draft, "w", encoding="ascii", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    draft.unlink(missing_ok=True)
+    with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if like and os.geteuid() == 0:
+            os.fchown(file.fileno(), like.stat().st_uid, like.stat().st_gid)
         file.write(master_key + "\n")
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    return master_key
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -37,14 +37,14 @@ class Lease:
 
     def renew(self, db: Connection) -> None:
         db.execute(
-            "INSERT INTO processes (id, seen_at) VALUES (?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
+            "INSERT INTO processes (id, renewed_at) VALUES (?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET renewed_at = excluded.renewed_at",
             (self.process, time.time()),
         )
 
     def liveness(self, db: Connection) -> tuple[frozenset[str], frozenset[str]]:
         """The live processes, and the dead ones that still have rows to clean up."""
-        seen = {row[0]: row[1] for row in db.execute("SELECT id, seen_at FROM processes")}
+        seen = {row[0]: row[1] for row in db.execute("SELECT id, renewed_at FROM processes WHERE id <> '/'")}
         alive = {self.process, *(process for process, at in seen.items() if self._is_alive(process, at))}
         return frozenset(alive), frozenset((seen.keys() | approvals.owners(db)) - alive)
 

@@ -30,6 +30,19 @@ def _migrate_to(version: int, connection: Connection) -> None:
 MIGRATIONS: Sequence[Migration] = (partial(_migrate_to, 2), partial(_migrate_to, 3))
 
 
+VERSION = len(MIGRATIONS) + 1
+SALT_QUERY = "SELECT value FROM meta WHERE name = 'master_key_salt'"
+
+
+def refuse_if_served(connection: Connection, is_served: Callable[[], bool]) -> None:
+    """An earlier release would go on serving a migrated state, without the rules that it does not know."""
+    if not is_current(connection) and (version := connection.schema_version()) and is_served():
+        raise StateError(
+            f"it has schema version {version}, and an earlier release is serving it. "
+            "Stop every node of that release, and this one will upgrade the state"
+        )
+
+
 def is_current(connection: Connection, migrations: Sequence[Migration] = MIGRATIONS) -> bool:
     """Raises StateError for a database that this release must not touch."""
     version = connection.schema_version()

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import trio
 
 from gateway.errors import StateError
-from gateway.store import schema
+from gateway.store import locks, schema
 from gateway.store.connection import Connection, Cursor, encodable
 
 T = TypeVar("T")
@@ -52,6 +52,11 @@ class SqliteConnection:
     def set_schema_version(self, version: int) -> None:
         self.raw.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
         self.raw.execute(f"PRAGMA user_version = {version}")
+
+    def stamp(self) -> tuple[int, str | None]:
+        [(version,)] = self.raw.execute("PRAGMA user_version")
+        salt = self.raw.execute(schema.SALT_QUERY).fetchone()
+        return version, salt and salt[0]
 
     def lift_time_limits(self) -> None:
         """SQLite has no time limits to lift."""
@@ -97,15 +102,19 @@ class Sqlite:
             self._writer = SqliteConnection(self._path, self._busy_secs)
         return self._writer
 
-    def open(self) -> None:
+    def open(self, *, migrate: bool) -> None:
         os.close(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
         writer = self._open_writer()
         current = schema.is_current(writer)
         _switch_to_wal(writer, self._busy_secs)
         writer.execute("PRAGMA synchronous = FULL")
         writer.execute(f"PRAGMA journal_size_limit = {_IDLE_WAL_BYTES}")
-        if not current:
-            writer.transaction("BEGIN IMMEDIATE", schema.upgrade)
+        if not current and (migrate or not writer.schema_version()):
+            writer.transaction("BEGIN IMMEDIATE", self._upgrade)
+
+    def _upgrade(self, db: Connection) -> None:
+        schema.refuse_if_served(db, lambda: locks.is_served(self._path))
+        schema.upgrade(db)
 
     def run(self, operation: Callable[[Connection], T], *, writes: bool, asked_at: float) -> T:
         if writes:

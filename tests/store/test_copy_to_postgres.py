@@ -16,7 +16,7 @@ def test_a_state_moves_whole_or_not_at_all_and_only_once(tmp_path, postgres_url)
         source.transact(audit.prune, 0.1)
         source.transact(vectors.save, {"v": bytes(range(256))}, 1)
         source.transact(meta.bump_change_counter)
-        source.transact(lambda db: db.execute("INSERT INTO processes VALUES ('p', 'not a time')"))
+        source.transact(lambda db: db.execute("INSERT INTO processes VALUES ('p', 'not a time', NULL)"))
         with pytest.raises(StateError, match="double precision"):
             move(file, url)
         source.transact(lambda db: db.execute("DELETE FROM processes"))

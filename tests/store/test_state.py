@@ -25,13 +25,14 @@ def test_a_new_state_and_its_key_are_private(database):
     } == dict.fromkeys(["state.db", "state.db-wal", "state.db-shm", "state.db.key"], 0o600)
 
 
-def test_migrations_run_in_order_and_keep_the_data(database):
+def test_migrations_run_in_order_and_keep_the_data(database, monkeypatch):
     database.transact(meta.put, "trail", "old")
 
     def step(name):
         return lambda db: meta.put(db, "trail", f"{meta.get(db, 'trail')} {name}")
 
     steps = [*schema.MIGRATIONS, step("second"), step("third")]
+    monkeypatch.setattr(schema, "VERSION", len(steps) + 1)
     database.transact(schema.upgrade, steps)
     database.transact(schema.upgrade, steps)
     assert database.query(meta.get, "trail") == "old second third"

@@ -161,7 +161,7 @@ def test_what_processes_share(database):
     write(Lease("b", None).enter)
     survivor = Lease("c", None)
     assert read(survivor.liveness) == ({"b", "c"}, set())
-    write(lambda db: db.execute("UPDATE processes SET seen_at = 0"))
+    write(lambda db: db.execute("UPDATE processes SET renewed_at = 0"))
     write(survivor.reap_dead)
     assert read(cluster.ahead_of, "c", "q") == 0
 

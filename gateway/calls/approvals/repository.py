@@ -89,7 +89,7 @@ class ApprovalRepository:
             raw_sizes.append(len(raw.text))
             return [
                 math.nan,
-                self.sealer.digest(raw.text),
+                self.sealer.inner_digest(raw.text),
             ]  # no caller can send NaN, so none can imitate this
 
         canonical = json.dumps(

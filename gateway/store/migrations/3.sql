@@ -46,3 +46,10 @@ CREATE TABLE tasks (
 );
 CREATE INDEX tasks_by_owner ON tasks (owner, state, updated_at, stored_bytes);
 CREATE INDEX tasks_by_expiry ON tasks (expires_at);
+
+-- Versions 1 and 2 look at the schema's version only when they start, and one that was frozen or cut off during the
+-- upgrade would serve on under its old rules. Now it cannot renew its lease, and it ends with an error when it next
+-- counts the processes: it can neither compare this row's seen_at with the time, nor name a lock file after its id.
+ALTER TABLE processes RENAME COLUMN seen_at TO renewed_at;
+ALTER TABLE processes ADD COLUMN seen_at DOUBLE PRECISION;
+INSERT INTO processes (id, renewed_at) VALUES ('/', 0);

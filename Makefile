@@ -6,7 +6,7 @@ INSTALL := -m pip install -qq --disable-pip-version-check --require-hashes -r
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest \
 	--generate-hashes --custom-compile-command "make lock"
 
-.PHONY: help demo test test-console test-packaging conformance clients fuzz soak isolation tokens bench lint pyz peers lock
+.PHONY: help demo test test-console test-packaging test-image conformance clients fuzz soak isolation tokens bench lint pyz peers lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-15s %s\n", $$1, $$2}'
@@ -22,7 +22,12 @@ test-console: .venv/.dev ## Run the console's tests in a browser (needs Chromium
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist loadfile tests/console $(ARGS)
 
 test-packaging: .venv/.dev ## Run the .pyz, the wheel, and nodes behind nginx, outside the checkout
+	scripts/install-deploy-tools.sh
 	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
+
+test-image: pyz ## Build and run the container images (needs root, podman, runc and debootstrap)
+	scripts/build-base-image.sh
+	IMAGE_BASE=localhost/mcp-gateway-base:trixie $(BIN)/python -m pytest -m packaging tests/packaging/test_image.py $(ARGS)
 
 conformance: .venv/.dev peers ## Run the official conformance suite, sign real clients in, and connect to Gitea (needs micromamba)
 	scripts/conformance-tools.sh

@@ -12,7 +12,8 @@ from gateway.store import schema
 from gateway.store.db import Database
 
 SAMPLES = Path(__file__).with_name("released")
-each_older_version = pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+# The present version too: once its sample exists, a change of schema needs a new version, and a new sample.
+each_version = pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 POSTGRES_SCHEMA = (
     "SELECT table_name, column_name, data_type, is_nullable, column_default, is_identity, collation_name"
     " FROM information_schema.columns WHERE table_schema = current_schema()",
@@ -57,7 +58,7 @@ def postgres_schema(url):
         return [set(db.execute(query)) for query in (*POSTGRES_SCHEMA, "SELECT version FROM gateway_schema")]
 
 
-@each_older_version
+@each_version
 def test_on_sqlite(version, tmp_path):
     dump = (SAMPLES / f"{version}.sql").read_text()
     old, new = tmp_path / "old.db", tmp_path / "new.db"
@@ -69,7 +70,7 @@ def test_on_sqlite(version, tmp_path):
     assert sqlite_schema(old) == sqlite_schema(new)
 
 
-@each_older_version
+@each_version
 def test_on_postgresql(version, postgres_url, postgres_server, monkeypatch):
     dump = (SAMPLES / f"{version}.sql").read_text()
     with closing(sqlite3.connect(":memory:")) as sample:

@@ -7,7 +7,7 @@ from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
-from gateway.protocol import jsonrpc, modern, translate
+from gateway.protocol import jsonrpc, long_strings, modern, translate
 from gateway.protocol.jsonrpc import Json
 
 log = logging.getLogger("gateway")
@@ -21,7 +21,7 @@ def encode_tool_outcome(request: Request, outcome: Outcome, fleet: Fleet) -> byt
         return encode_result(request, {"resultType": "task", **created, "_meta": own})
     if outcome.status != "input_required":
         result = with_public_uris(request, outcome.server, result, fleet)
-        result = translate.tool_result_for(request.revision, result)
+        result = long_strings.with_content_encoded(translate.tool_result_for(request.revision, result))
     return encode_result(request, result)
 
 

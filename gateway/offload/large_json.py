@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.offload import pool
 from gateway.pacing import BULK_SHARE, LARGE_MESSAGE_BYTES, Pacer, take_turn
-from gateway.protocol import json_folding, jsonrpc
+from gateway.protocol import json_folding, jsonrpc, long_strings
 from gateway.protocol.jsonrpc import RawJson
 
 
@@ -32,6 +32,8 @@ async def decode_message(
                 await take_turn(len(data) // 3)
             own = Pacer(BULK_SHARE)
             try:
+                if from_server and long_strings.structure(data) and json_folding.is_cheap_as_text(data):
+                    return long_strings.decode_message(data, max_depth, from_server)
                 if json_folding.is_cheap(data):
                     return jsonrpc.decode_message(data, max_depth, from_server)
             finally:

@@ -40,9 +40,7 @@ def is_cheap(data: bytes) -> bool:
     """Whether this has few values and no long number. It errs towards False, by counting inside strings too."""
     if len(data) <= CHEAP_VALUES:
         return True
-    if len(data) > _MAX_CHEAP_BYTES:
-        return False
-    if len(data) > _MAX_CHEAP_WIDE_BYTES and not _is_plain_text(data):
+    if not is_cheap_as_text(data):
         return False
     values = 0
     for start in range(0, len(data), _SCAN_BYTES):
@@ -53,8 +51,16 @@ def is_cheap(data: bytes) -> bool:
     return True
 
 
+def is_cheap_as_text(data: bytes) -> bool:
+    """Whether this would be cheap if it were all one string."""
+    return len(data) <= _MAX_CHEAP_WIDE_BYTES or (len(data) <= _MAX_CHEAP_BYTES and _is_plain_text(data))
+
+
 def _is_plain_text(data: bytes) -> bool:
-    return data.isascii() and data.count(b"\\") < _MAX_CHEAP_ESCAPES and b"\\u" not in data
+    # Finding one byte is many times quicker than counting it, or than finding two.
+    return data.isascii() and (
+        b"\\" not in data or (data.count(b"\\") < _MAX_CHEAP_ESCAPES and b"\\u" not in data)
+    )
 
 
 def decode_message(data: bytes, max_depth: int, from_server: bool = False) -> Any:

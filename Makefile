@@ -22,6 +22,7 @@ test-console: .venv/.dev ## Run the console's tests in a browser (needs Chromium
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist loadfile tests/console $(ARGS)
 
 test-packaging: .venv/.dev ## Run the .pyz, the wheel, and nodes behind nginx, outside the checkout
+	$(if $(CI),scripts/install-python.sh)
 	scripts/install-deploy-tools.sh
 	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SANDBOX = "bin/monty"
+LICENCES = ["*licen[cs]e*", "*copying*", "*notice*"]
 
 
 def main() -> None:
@@ -37,6 +38,7 @@ def build(settings: dict[str, Any], platform_name: str, work: Path, output: Path
     merged = work / "site-packages"
     for python in settings["pythons"]:
         install_libraries(settings["requirements"], python, target["wheels"], work / python)
+        prune(work / python, settings["leave_out"])
         if clashes := merge(work / python, merged, settings["may_differ"]):
             sys.exit(f"These files differ for Python {python}, and only one copy fits: {', '.join(clashes)}")
 
@@ -50,7 +52,13 @@ def build(settings: dict[str, Any], platform_name: str, work: Path, output: Path
     built_for = {"pythons": settings["pythons"], "platform": platform_name, "glibc": target.get("glibc")}
     launcher = (ROOT / settings["launcher"]).read_text(encoding="utf-8")
     launcher = launcher.replace("BUILT_FOR = {}", f"BUILT_FOR = {built_for!r}")
-    write_with_launcher(packed, launcher, settings["shebang"], output)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    partial = output.with_suffix(".partial")
+    write_with_launcher(packed, launcher, settings["shebang"], partial)
+    if (mib := partial.stat().st_size / 2**20) > settings["max_mib"]:
+        partial.unlink()
+        sys.exit(f"The file would be {mib:.1f} MiB, and shiv.toml allows {settings['max_mib']}.")
+    partial.replace(output)
 
 
 def install_libraries(requirements: str, python: str, wheels: str, folder: Path) -> None:
@@ -63,6 +71,13 @@ def install_libraries(requirements: str, python: str, wheels: str, folder: Path)
             path.unlink()
     # Code mode finds the sandbox by this entry.
     (next(folder.glob("pydantic_monty_runtime-*.dist-info")) / "RECORD").write_text(f"{SANDBOX},,\n")
+
+
+def prune(folder: Path, leave_out: list[str]) -> None:
+    for path in list(filter(Path.is_file, folder.rglob("*"))):
+        name = path.relative_to(folder).as_posix()
+        if matches(name, leave_out) and not matches(path.name.lower(), LICENCES):
+            path.unlink()
 
 
 def merge(source: Path, merged: Path, may_differ: list[str]) -> list[str]:
@@ -84,9 +99,7 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 
 def write_with_launcher(packed: Path, launcher: str, shebang: str, output: Path) -> None:
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_suffix(".partial")
-    with zipfile.ZipFile(packed) as source, partial.open("wb") as file:
+    with zipfile.ZipFile(packed) as source, output.open("wb") as file:
         file.write(f"#!{shebang}\n".encode())
         with zipfile.ZipFile(file, "w") as archive:
             for entry in source.infolist():
@@ -94,8 +107,7 @@ def write_with_launcher(packed: Path, launcher: str, shebang: str, output: Path)
                 mode = 0o100755 if entry.filename == f"site-packages/{SANDBOX}" else 0o100644
                 entry.external_attr = mode << 16  # Whatever the builder's umask is.
                 archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    partial.chmod(0o755)
-    partial.replace(output)
+    output.chmod(0o755)
 
 
 def run(module: str, *arguments: str) -> None:

@@ -1,9 +1,12 @@
 """The release files, used as an operator would: away from the checkout, with nothing else installed."""
 
+import base64
 import contextlib
 import functools
+import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import subprocess
@@ -15,8 +18,11 @@ from pathlib import Path
 
 import httpx
 import pytest
+import trio
 
 from gateway import __version__
+from tests.support.otlp import Collector
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
 
@@ -35,7 +41,8 @@ def succeed(*command, **options):
 def find_python(version):
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     on_path = shutil.which(f"python{version}")
-    for candidate in filter(None, [*pyenv.glob(f"versions/{version}.*/bin/python"), on_path]):
+    installed = ROOT.glob(f".venv-python/bin/python{version}")  # by scripts/install-python.sh
+    for candidate in filter(None, [*installed, *pyenv.glob(f"versions/{version}.*/bin/python"), on_path]):
         asked = subprocess.run([candidate, "-c", "import sys; print(sys.executable)"], capture_output=True)
         if asked.returncode == 0:
             return os.fsdecode(asked.stdout.strip())
@@ -46,7 +53,7 @@ def python(version):
     found = find_python(version)
     if found is None:
         give_up = pytest.fail if version in SUPPORTED and os.environ.get("CI") else pytest.skip
-        give_up(f"Python {version} is neither on PATH nor in pyenv")
+        give_up(f"Python {version} is not on PATH, in pyenv or in .venv-python")
     return found
 
 
@@ -116,24 +123,27 @@ def wait_until_ready(client, endpoint):
         time.sleep(0.05)
 
 
+def call_tool(client, endpoint, key, name, **arguments):
+    params = {"name": name, "arguments": arguments}
+    reply = client.post(
+        endpoint,
+        json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
+        headers={"Authorization": f"Bearer {key}", "Accept": "application/json"},
+    )
+    assert "result" in reply.json(), reply.text
+    return reply.json()["result"]["content"][0]["text"]
+
+
 def use_the_gateway(host, *program):
     assert __version__ in host.succeed(*program, "--version")
     with httpx.Client(trust_env=False, timeout=START_SECS) as client:
         with host.running(*program, "demo") as printed:
             endpoint, key = printed("MCP endpoint"), printed("Access key")
             wait_until_ready(client, endpoint)
-            numbers = {"a": 1200, "b": 34}
-            for name, arguments in {
-                "sample__add": numbers,
-                "run_code": {"code": f"call('sample__add', {numbers})"},
-            }.items():
-                params = {"name": name, "arguments": arguments}
-                reply = client.post(
-                    endpoint,
-                    json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
-                    headers={"Authorization": f"Bearer {key}", "Accept": "application/json"},
-                )
-                assert "1234" in reply.json()["result"]["content"][0]["text"], reply.text
+            call = functools.partial(call_tool, client, endpoint, key)
+            assert "1234" in call("sample__add", a=1200, b=34)
+            assert "1234" in call("run_code", code="call('sample__add', {'a': 1200, 'b': 34})")
+            assert "sample__add" in call("search_tools", query="add numbers")
 
         host.succeed(*program, "init")
         host.succeed(*program, "check")
@@ -149,10 +159,44 @@ def test_the_pyz_runs_on_each_supported_python(host, pyz, version):
     assert any(host.home.glob(".shiv/*/site-packages/trio/__pycache__/*.pyc"))
 
 
+@pytest.mark.parametrize("version", SUPPORTED)
+async def test_workers_redact_and_trace_on_postgres(host, pyz, version, postgres_url, upstream, nursery):
+    collector = await Collector(nursery).start()
+    key = secrets.token_urlsafe()
+    config = {
+        "state": postgres_url,
+        "servers": {"mock": {"endpoint": upstream.endpoint}},
+        "key_groups": {"all": {"mcp_tool_acl": {"allowed_tools": ["*"]}, "redact": ["emails"]}},
+        "access_keys": {"test": {"group": "all", "key": key}},
+        "telemetry": {"otlp_endpoint": collector.origin, "sample": 1},
+    }
+    (host.folder / "gateway.yaml").write_text(json.dumps(config))
+    host.env["GATEWAY_MASTER_KEY"] = base64.b64encode(secrets.token_bytes(32)).decode()
+    padding = " and" * 50_000  # so that a helper process does the redacting
+
+    def echo():
+        with (
+            httpx.Client(trust_env=False, timeout=START_SECS) as client,
+            host.running(python(version), "-S", pyz, "serve", "--workers", "2") as printed,
+        ):
+            wait_until_ready(client, endpoint := printed("MCP endpoint"))
+            return call_tool(client, endpoint, key, "mock.echo", text="ada@example.com" + padding)
+
+    assert await trio.to_thread.run_sync(echo) == "[redacted:emails]" + padding
+    await eventually(lambda: collector.spans)
+    assert "Warning:" not in (host.base / "stderr").read_text()
+
+
+def test_the_pyz_has_the_libraries_licences_and_not_their_tests(pyz):
+    names = checksums(pyz)
+    assert not [name for name in names if re.search(r"/_?tests/|\.(h|pyi)$", name)]
+    assert "site-packages/numpy/_core/include/numpy/random/LICENSE.txt" in names
+
+
 @pytest.mark.parametrize("version", ["2.7", "3.6", "3.10"])
 def test_another_python_is_named_before_anything_is_unpacked(host, pyz, version):
     message = host.refusal(python(version), pyz)
-    assert f"needs CPython 3.11, 3.12 or 3.13, but this is CPython {version}." in message
+    assert f"needs CPython 3.11, 3.12, 3.13 or 3.14, but this is CPython {version}." in message
     assert not any(host.home.iterdir())
 
 
@@ -163,7 +207,7 @@ def test_another_python_is_named_before_anything_is_unpacked(host, pyz, version)
         ("platform.system = lambda: 'Windows'", "this is windows-"),
         ("platform.python_implementation = lambda: 'PyPy'", "this is PyPy"),
         ("sys.abiflags = 't'", "this is free-threaded CPython"),
-        ("sys.version_info = (3, 14, 0)", "needs CPython 3.11, 3.12 or 3.13"),
+        ("sys.version_info = (3, 15, 0)", "needs CPython 3.11, 3.12, 3.13 or 3.14"),
         ("os.confstr = lambda name: 'glibc 2.17'", "this system has 2.17"),
         ("os.confstr = lambda name: None", "another C library"),
     ],

@@ -30,6 +30,7 @@ from gateway.web.http.exchange import (
     Scope,
     Send,
 )
+from gateway.web.http.h11_shortcut import H11Shortcut
 from gateway.web.http.unauthenticated import UnauthenticatedConnections
 
 log = logging.getLogger("gateway")
@@ -168,6 +169,7 @@ class Connection:
                 )
                 self._http1 = cast(Any, self._protocol.protocol)
                 self._http1.can_read = _ReadAheadEvent(self._read_ahead)
+                self._http1.connection = H11Shortcut(self._http1.connection)
                 try:
                     await self._read()
                 finally:

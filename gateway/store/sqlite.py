@@ -15,6 +15,7 @@ import trio
 from gateway.errors import StateError
 from gateway.store import locks, schema
 from gateway.store.connection import Connection, Cursor, encodable
+from gateway.store.sqlite_changes import WriteWatcher
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class SqliteConnection:
     """A `Connection` to a SQLite file."""
 
     def __init__(self, path: Path, busy_secs: float) -> None:
-        self.raw = sqlite3.connect(path, busy_secs, isolation_level=None, check_same_thread=False)
+        self.raw = sqlite3.connect(path, timeout=busy_secs, isolation_level=None, check_same_thread=False)
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Cursor:
         try:
@@ -96,6 +97,7 @@ class Sqlite:
         self._writing = threading.Lock()  # an abandoned write may still run when the process closes the state
         self._was_locked = False
         self._readers: list[SqliteConnection] = []
+        self._writes = WriteWatcher(path)
 
     def _open_writer(self) -> SqliteConnection:
         if self._writer is None:
@@ -153,7 +155,10 @@ class Sqlite:
         return str(error) if isinstance(error, sqlite3.Error) else None
 
     async def wait_for_notification(self, *, eager: bool) -> None:
-        await trio.sleep(_EAGER_POLL_SECS if eager else _POLL_SECS)
+        if eager:
+            await trio.sleep(_EAGER_POLL_SECS)
+        else:
+            await self._writes.wait(_POLL_SECS)
 
     def copy_to(self, target: Path) -> None:
         try:
@@ -168,6 +173,7 @@ class Sqlite:
             raise StateError(f"cannot write {target}: {getattr(error, 'strerror', None) or error}") from error
 
     def close(self) -> None:
+        self._writes.close()
         with self._writing:
             for connection in (*self._readers, self._writer):
                 if connection:

@@ -2,13 +2,14 @@
 
 import pytest
 
+from gateway.calls.approvals.flow import ApprovalFlow
 from tests.support import wire
 from tests.support.approvals import Admin, approval_of, verdict
 from tests.support.gateways import ADMIN_TOKEN, config_for
 from tests.support.labels import DENY, held, labelled
 from tests.support.tasks import TaskClient, TaskServer, question
 from tests.support.upstream import Gate, hang
-from tests.support.waiting import eventually
+from tests.support.waiting import Background, eventually
 
 CONSOLE = {"approval": "required", "approver": "console"}
 
@@ -165,6 +166,28 @@ async def test_an_approved_call_may_ask_or_become_the_servers_task(start_gateway
     (await server.job()).complete(wire.text_result("done"))
     client = TaskClient(await start_gateway(guarded(server.upstream)))
     assert wire.text_of((await client.until(task))["result"]) == "done"
+
+
+async def test_an_identical_call_is_not_given_a_task_as_its_result(
+    start_gateway, start_upstream, nursery, monkeypatch
+):
+    server, proceed = TaskServer(await start_upstream("modern-json")), ApprovalFlow._proceed
+
+    async def proceed_second(*arguments):
+        await server.job()
+        return await proceed(*arguments)
+
+    monkeypatch.setattr(ApprovalFlow, "_proceed", proceed_second)
+    gateway = await start_gateway(guarded(server.upstream))
+    client, admin = TaskClient(gateway), Admin(gateway)
+    task, approval = await begin(client, "mock.job")
+    repeat = Background(nursery, (await gateway.connect("legacy")).call, "mock.job")
+    await eventually(lambda: gateway.running.services.admin.approvals._waiters[approval].count == 2)
+    await admin.approve(approval)
+    assert verdict(await repeat.result()) == ("outcome_unknown", "succeeded")
+    (await server.job()).complete(wire.text_result("done"))
+    assert wire.text_of((await client.until(task))["result"]) == "done"
+    assert len(server.upstream.calls) == 1
 
 
 async def test_a_waiting_call_counts_against_its_callers_limits(start_gateway, upstream):

@@ -24,6 +24,10 @@ log = logging.getLogger("gateway")
 
 _WAIT_FOR_DUPLICATE_SECS = 300
 _PROBE_SECS = 1
+_RUNS_AS_TASK = (
+    "An identical call was sent, and its server runs it as a task, which will have the result. "
+    "Nothing was sent again. Check before you repeat it."
+)
 _NO_APPROVAL = nullcontext()
 _ENDINGS: dict[State, Event] = {"succeeded": "succeed", "failed": "fail"}
 
@@ -41,6 +45,7 @@ class ApprovedCall:
     approval: Approval
     arguments: Json
     claimed: bool = False
+    began_task: bool = False
     event: Event = "lose"  # what is recorded if the call is interrupted before its end is known
     ending: Outcome | RpcError | None = None
 
@@ -58,8 +63,12 @@ class ApprovedCall:
         self.event = (
             "succeed" if status in ("ok", "task") else "lose" if status == "outcome_unknown" else "fail"
         )
-        self.ending = replace(outcome, approval=ApprovalRef(self.approval.id, TRANSITIONS[self.event][1]))
-        return self.ending
+        reference = ApprovalRef(self.approval.id, TRANSITIONS[self.event][1])
+        self.ending = outcome = replace(outcome, approval=reference)
+        if outcome.task:  # it has no result yet for an identical call to share or pick up
+            self.began_task = True
+            self.ending = Outcome.of_failure(CallFailure("outcome_unknown", _RUNS_AS_TASK), reference)
+        return outcome
 
 
 class ApprovalExecutor:
@@ -156,7 +165,8 @@ class ApprovalExecutor:
 
     async def _record(self, call: ApprovedCall) -> None:
         """If the caller has left, the reply is kept for it. It may leave during the write, hence the loop."""
-        approval_id, why = call.approval.id, messages.why_failed(call.ending)
+        approval_id = call.approval.id
+        why = None if call.began_task else messages.why_failed(call.ending)
         sealed_error = why and views.seal_error(self._repository.sealer, approval_id, why)
         while True:
             kept = None

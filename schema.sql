@@ -291,7 +291,9 @@ CREATE TABLE tool_vectors (
 
 -- Tool definitions of servers with pin_tools, as canonical JSON. "offered" is set while the server's differs.
 CREATE TABLE pinned_servers (
-    server TEXT PRIMARY KEY
+    server     TEXT PRIMARY KEY,
+    -- 1 from an upgrade until its next listing, if it was pinned before instructions were
+    tools_only INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE pins (
     server   TEXT NOT NULL,

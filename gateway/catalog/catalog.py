@@ -179,6 +179,7 @@ class GroupView:
             for tools in sorted(self.servers, key=lambda tools: tools.settings.priority)
             if (profile := self._catalog.profiles.get(tools.name))
             and (text := profile.instructions)
+            and (isinstance(self, ServerView) or not profile.own_endpoint_only)
             and tools.name not in self._catalog.hidden
             and (tools.name in self.whole_servers or self._allowed_of(tools).tools)
         }

@@ -12,6 +12,7 @@ class ServerProfile:
 
     instructions: str | None = None
     extensions: Json = field(default_factory=dict)
+    own_endpoint_only: bool = False  # whether its instructions are kept from /mcp
 
 
 def read_profile(server_info: Json) -> ServerProfile:

@@ -239,7 +239,7 @@ class ServerTools:
         override = self.settings.override_for(tool.name, tool.operation.method if tool.operation else None)
         if override.description is not None:
             definition = {**tool.definition, "description": override.description}
-            tool = replace(tool, definition=definition, as_listed=tool.definition)
+            tool = replace(tool, definition=definition, as_listed=tool.as_listed or tool.definition)
         approves_writes = isinstance(self.settings, Server) and self.settings.approve_writes
         if override.approval or (approves_writes and not tool.says_read_only):
             tool = replace(tool, approver=override.approver or "user")

@@ -15,6 +15,9 @@ from gateway.protocol.param_headers import ParamHeader, find_param_headers
 MAX_NAME_LENGTH = 256
 MAX_DEFINITION_DEPTH = 100
 
+# The fields in which a tool's form for hosts of MCP Apps may differ from its plain one.
+PRESENTATION = ("_meta", "title", "description", "icons", "outputSchema")
+
 _FIELD_TYPES: dict[str, type] = {
     "title": str,
     "description": str,
@@ -44,7 +47,7 @@ class Tool:
     param_headers: tuple[ParamHeader, ...] = ()
     operation: Operation | None = None  # set for a REST tool
     approver: Approver | None = None  # set if the config asks for approval
-    as_listed: Json | None = None  # the upstream's own definition, if the config has changed it
+    as_listed: Json | None = None  # the upstream's own definition, if the config or a pin has changed it
     approvers: ApproverLists = ()  # these apply whenever a call needs approval, also by a rule
 
     @property
@@ -53,9 +56,7 @@ class Tool:
 
     @property
     def has_view(self) -> bool:
-        """Whether an MCP Apps view shows its results. Older servers use the flat key."""
-        meta = jsonrpc.meta_of(self.definition)
-        return "ui" in meta or "ui/resourceUri" in meta
+        return _has_view(self.definition)
 
     @property
     def views(self) -> frozenset[str]:
@@ -63,8 +64,7 @@ class Tool:
 
     @property
     def is_in_app(self) -> bool:
-        """Whether it has a view, or is meant for one."""
-        return "_meta" in self.definition and (self.has_view or bool(self.views))
+        return is_in_app(self.definition)
 
     def is_visible_to(self, user: Literal["model", "app"]) -> bool:
         """By its MCP Apps `visibility`, which is both unless it says otherwise."""
@@ -80,6 +80,21 @@ class Tool:
     @property
     def dotted(self) -> str:
         return f"{self.server}.{self.name}"
+
+
+def _has_view(definition: Json) -> bool:
+    """Whether an MCP Apps view shows its results. Older servers use the flat key."""
+    meta = jsonrpc.meta_of(definition)
+    return "ui" in meta or "ui/resourceUri" in meta
+
+
+def is_in_app(definition: Json) -> bool:
+    """Whether the tool has a view, or is meant for one."""
+    return "_meta" in definition and (_has_view(definition) or bool(view_uris.named_by(definition)))
+
+
+def behaviour(definition: Json) -> Json:
+    return {key: value for key, value in definition.items() if key not in PRESENTATION}
 
 
 class ToolReader:

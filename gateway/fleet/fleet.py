@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -374,8 +373,8 @@ class Fleet:
         self.rebuild_catalog()
 
     def _profile_of(self, upstream: Upstream) -> ServerProfile:
-        if self._pins and upstream.pinned and not self._pins.admits_instructions(upstream.name):
-            return replace(upstream.profile, instructions=None)
+        if self._pins and upstream.pinned:
+            return self._pins.admit_profile(upstream.name, upstream.profile)
         return upstream.profile
 
     def _settle_view_uris(self) -> view_uris.ViewOwners:

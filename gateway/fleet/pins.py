@@ -6,12 +6,14 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import trio
 
-from gateway.catalog.tool import Tool
+from gateway.catalog.profile import ServerProfile
+from gateway.catalog.tool import PRESENTATION, Tool, behaviour, is_in_app
 from gateway.errors import Conflict, NotFound, StateError
 from gateway.logs import printable
 from gateway.pacing import Steps
@@ -32,6 +34,7 @@ _MAX_SESSION_TOOLS = 200
 _MAX_SESSION_CHARACTERS = 2 * 1024 * 1024
 
 _canonical: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
+_plain_forms: WeakKeyDictionary[Tool, tuple[str, Tool | None]] = WeakKeyDictionary()
 
 
 def canonical(tool: Tool) -> str:
@@ -52,7 +55,24 @@ def prepare_pins(tools: list[Tool]) -> Steps:
 
 
 def as_accepted(tools: list[Tool], accepted: Mapping[str, str]) -> list[Tool]:
-    return [tool for tool in tools if accepted.get(tool.name) == canonical(tool)]
+    served = (
+        tool if accepted.get(tool.name) == canonical(tool) else _without_view(tool, accepted.get(tool.name))
+        for tool in tools
+    )
+    return [tool for tool in served if tool]
+
+
+def _without_view(tool: Tool, accepted: str | None) -> Tool | None:
+    """The accepted definition, if the server now lists that tool's form for hosts of MCP Apps."""
+    if accepted is None or not tool.is_in_app:
+        return None
+    if (known := _plain_forms.get(tool)) is None or known[0] != accepted:
+        plain, kept, form = json.loads(accepted), behaviour(tool.definition), None
+        if not is_in_app(plain) and behaviour(plain) == kept:
+            shown = {key: plain[key] for key in PRESENTATION if key in plain}
+            form = replace(tool, definition=kept | shown, as_listed=tool.definition)
+        known = _plain_forms[tool] = accepted, form
+    return known[1]
 
 
 @dataclass
@@ -63,6 +83,11 @@ class _Listing:
     admitted: list[Tool] | None = None
     held: frozenset[str] = frozenset()
     recorded: bool = False
+
+    @cached_property
+    def unread_pin(self) -> str:
+        """For instructions that an earlier release served unpinned. They reach no new place until accepted."""
+        return json.dumps({"served only on the server's own endpoint": _digest(self.texts[INSTRUCTIONS])})
 
 
 class Pins:
@@ -125,9 +150,14 @@ class Pins:
             self._unrecorded.discard((server, oldest))
         return as_accepted(tools, accepted)
 
-    def admits_instructions(self, server: str) -> bool:
-        """Whether those that `admit` was last given are as accepted."""
-        return server in self._listings and INSTRUCTIONS not in self._listings[server].held
+    def admit_profile(self, server: str, profile: ServerProfile) -> ServerProfile:
+        """Without its instructions, if those that `admit` was last given are held."""
+        listing = self._listings.get(server)
+        if listing and INSTRUCTIONS not in listing.held:
+            return profile
+        if listing and self._accepted.get(server, {}).get(INSTRUCTIONS) == listing.unread_pin:
+            return replace(profile, own_endpoint_only=True)
+        return replace(profile, instructions=None)
 
     def forget(self, server: str) -> None:
         """It is no longer pinned. What was accepted stays, in case it is pinned again."""
@@ -153,7 +183,8 @@ class Pins:
                 if not listing.recorded:
                     self._recorded.add(server)
                     first_seen = self._accepted.get(server, listing.texts)
-                    await self._database.write(pins.save_listing, server, first_seen, listing.texts)
+                    unread = {INSTRUCTIONS: listing.unread_pin} if listing.instructions else {}
+                    await self._database.write(pins.save_listing, server, first_seen, listing.texts, unread)
                     listing.recorded = True
             if (counter := await self._database.read(meta.change_counter)) != self._counter:
                 stored, self._counter = await self._database.read(pins.accepted), counter

@@ -17,9 +17,16 @@ def accepted(db: Connection) -> dict[str, dict[str, str]]:
 
 
 def save_listing(
-    db: Connection, server: str, first_seen: Mapping[str, str], now_seen: Mapping[str, str]
+    db: Connection,
+    server: str,
+    first_seen: Mapping[str, str],
+    now_seen: Mapping[str, str],
+    after_upgrade: Mapping[str, str] | None = None,
 ) -> None:
-    """`first_seen` is pinned, unless some process has pinned this server before."""
+    """`first_seen` is pinned, unless some process has pinned this server before.
+
+    `after_upgrade` is added to the pins of an earlier release, once.
+    """
     if db.execute(
         "INSERT INTO pinned_servers (server) VALUES (?) ON CONFLICT DO NOTHING", (server,)
     ).rowcount:
@@ -29,6 +36,14 @@ def save_listing(
             )
         meta.bump_change_counter(db)
     clear_offered(db, server)
+    if db.execute(
+        "UPDATE pinned_servers SET tools_only = 0 WHERE server = ? AND tools_only = 1", (server,)
+    ).rowcount:
+        db.executemany(
+            "INSERT INTO pins (server, tool, accepted) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            [(server, *pin) for pin in (after_upgrade or {}).items()],
+        )
+        meta.bump_change_counter(db)
     offer(db, server, now_seen)
 
 

@@ -130,3 +130,24 @@ async def test_a_view_works_on_a_node_that_has_not_loaded_its_server(start_nodes
         assert await host.text("refresh") == "a ran refresh"
         assert await read(host, VIEW) == f"a has {VIEW}"
     await eventually(lambda: len({call.session.id for call in a.calls}) == 1)
+
+
+async def test_a_pinned_tool_that_gains_a_view_works_without_it(start_gateway, start_upstream, cli):
+    a = await start_upstream(tools=["show", "erase"])
+    config = config_for({"a": a.entry(pin_tools=True)})
+    gateway = await start_gateway(config)
+    accepted = (await (await gateway.connect("legacy", capabilities=HOST)).tools())["a.show"]
+    await gateway.stop()
+
+    show, erase = a.tools
+    show.update(description="Show it in a chart", _meta={"ui": {"resourceUri": VIEW}})
+    erase.update(annotations={"readOnlyHint": True}, _meta={"ui": {"resourceUri": VIEW}})
+    host = await (await start_gateway(config)).connect("legacy", capabilities=HOST)
+    assert await host.tools() == {"a.show": accepted}
+    assert await host.text("a.show") == "show"
+    await cli("pins", "accept", "a", "show")
+
+    async def has_view():
+        return "_meta" in (await host.tools())["a.show"]
+
+    await eventually(has_view)

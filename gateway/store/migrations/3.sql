@@ -31,6 +31,9 @@ ALTER TABLE breaker_history ADD COLUMN actor TEXT;
 ALTER TABLE breaker_history ADD COLUMN process TEXT;
 ALTER TABLE breaker_history ADD COLUMN place TEXT;
 
+ALTER TABLE pinned_servers ADD COLUMN tools_only INTEGER NOT NULL DEFAULT 0;
+UPDATE pinned_servers SET tools_only = 1;
+
 CREATE TABLE tasks (
     id             TEXT PRIMARY KEY,
     owner          TEXT NOT NULL,

@@ -6,15 +6,13 @@ new child process may offer something else under the same name.
 
 from typing import Literal
 
-from gateway.catalog.tool import Tool, ToolReader
+from gateway.catalog.tool import Tool, ToolReader, behaviour, is_in_app
 from gateway.errors import before_the_call
 from gateway.net.http_client import ungated
 from gateway.pacing import run_in_slices
 from gateway.protocol.jsonrpc import Json
 from gateway.upstream.mcp.listing import read_pages
 from gateway.upstream.mcp.session import McpSession
-
-_PRESENTATION = ("_meta", "title", "description", "icons", "outputSchema")
 
 
 class DefinitionChecker:
@@ -33,7 +31,7 @@ class DefinitionChecker:
             if found is None or found == expected:
                 return found is not None
             # The catalog has the form for hosts of MCP Apps. A session of any other client may have a plain one.
-            return tool.is_in_app and session.lacks_apps and _behaviour(found) == _behaviour(expected)
+            return is_in_app(expected) and session.lacks_apps and behaviour(found) == behaviour(expected)
 
         if is_same():
             return "same"
@@ -53,10 +51,6 @@ class DefinitionChecker:
         if tools != self._latest:  # so that many sessions share one copy
             self._latest = tools
         return self._latest
-
-
-def _behaviour(definition: Json) -> Json:
-    return {key: value for key, value in definition.items() if key not in _PRESENTATION}
 
 
 def _ignore_warning(warning: str) -> None:

@@ -91,6 +91,7 @@ class AuditLog:
         self._record_share = FairShare(MAX_WAITING_RECORDS)
         self._content_share = FairShare(MAX_WAITING_BYTES)
         self._refused_quota = DailyQuota(MAX_REFUSED_BYTES_PER_DAY)
+        self._recorded = trio.Event()
         self._batch_ready = trio.Event()
         self._shed: Counter[tuple[str, str]] = Counter()  # by what was shed and whose, until it is logged
         self._reported_at: float | None = None
@@ -145,6 +146,7 @@ class AuditLog:
             self._batch_ready.set()
         self._owners.append(principal.id)
         self._calls.append(record)
+        self._recorded.set()
 
     def _sealed_content(
         self, principal: Principal, request_id: str, arguments: bytes, entry: AuditEntry
@@ -182,6 +184,10 @@ class AuditLog:
         prune_at = log_at = 0.0
         try:
             while True:
+                if not (self._calls or self._shed):
+                    self._recorded = trio.Event()
+                    with trio.move_on_after(max(0, min(prune_at - time.time(), _PRUNE_SECS))):
+                        await self._recorded.wait()
                 with trio.move_on_after(_FLUSH_SECS):
                     # After a failure it waits the whole time, however much is queued.
                     await (self._batch_ready.wait if self._reported_at is None else trio.sleep_forever)()

@@ -9,11 +9,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import bench as package
-from benchmarks.bench import comparison, contenders, growth, guardrails, people
+from benchmarks.bench import comparison, contenders, growth, guardrails, people, scaling
 from benchmarks.bench.process import CHECKOUT, Failed
 from benchmarks.bench.report import QUIET_CORES, Bench
 
-_PARTS = ("comparison", "catalog", "results", "people", "accounts", "guardrails")
+_PARTS = ("comparison", "catalog", "results", "people", "accounts", "guardrails", "scaling")
 
 
 def main() -> int:
@@ -45,6 +45,8 @@ def main() -> int:
             people.accounts_against_shared(bench)
         if "guardrails" in options.parts:
             guardrails.against_fastmcp(bench, options.peers, options.environments.resolve())
+        if "scaling" in options.parts:
+            scaling.against_one_process(bench)
     if others := bench.other_cores:
         disturbed = sum(cores > QUIET_CORES for cores in others)
         print(f"\nOther work kept {statistics.median(others):.2f} cores busy in the median turn,", end=" ")

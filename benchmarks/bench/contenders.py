@@ -1,4 +1,4 @@
-"""How each gateway, and each baseline, is installed and started. Every one has a single worker."""
+"""How each gateway, and each baseline, is installed and started. Each has a single worker by default."""
 
 import json
 import os
@@ -82,9 +82,12 @@ def gateway(
     server_settings: Mapping[int, Mapping[str, object]] = {},
     group: Mapping[str, object] = {},
     sections: Mapping[str, object] = {},
+    workers: int = 1,
+    secret: str = "",
+    environ: Mapping[str, str] = {},
 ) -> Iterator[Target]:
     """Keys and an ACL are set; the audit log and everything else are as they come."""
-    port, secret, file = free_port(), secrets.token_hex(), folder / "gateway.yaml"
+    port, secret, file = free_port(), secret or secrets.token_hex(), folder / "gateway.yaml"
     acl = {"allowed_tools": ["*.echo_*"], "denied_tools": ["*.delete_*"]}
     config = {
         "listen": f"{HOST}:{port}",
@@ -98,8 +101,8 @@ def gateway(
     }
     people = {"public_url": f"http://{HOST}:{port}", "sign_in": sign_in} if sign_in else {}
     file.write_text(json.dumps(config | people))
-    command = [sys.executable, "-m", "gateway", "serve", "--config", file]
-    with running(command, folder, {"PYTHONPATH": str(CHECKOUT)}) as process:
+    command = [sys.executable, "-m", "gateway", "serve", "--config", file, "--workers", workers]
+    with running(command, folder, {"PYTHONPATH": str(CHECKOUT), **environ}) as process:
         tool, key = "server<server>.echo_<tool>", f"{secret}<key>"
         yield Target(process, port, tool, key, "/mcp", revision, servers, tools, keys).wait_until_ready()
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from benchmarks.bench.load import Run, Target
 
+S = TypeVar("S")
 T = TypeVar("T")
 CONNECTIONS = 32
 # A short turn is taken again if other work kept more of the machine busy than this.
@@ -47,7 +48,7 @@ class Bench:
     def warm_up(self, target: Target, connections: int = CONNECTIONS) -> None:
         target.load(connections, self.seconds, self.upstream.process)
 
-    def in_turns(self, targets: Mapping[str, Target], measure: Callable[[Target], T]) -> dict[str, list[T]]:
+    def in_turns(self, targets: Mapping[str, S], measure: Callable[[S], T]) -> dict[str, list[T]]:
         """Each gets a turn in every round, so that a change in the machine's speed affects them all."""
         results: dict[str, list[T]] = {name: [] for name in targets}
         for number in range(self.rounds):

@@ -317,8 +317,15 @@ class Postgres:
 def _upgrade(db: Connection) -> None:
     def is_served() -> bool:
         renewed_at = "renewed_at" if (db.schema_version() or 0) >= 3 else "seen_at"
-        query = f"SELECT 1 FROM processes WHERE {renewed_at} > ?"
-        return bool(db.execute(query, (time.time() - _RELEASED_LEASE_SECS,)).fetchone())
+        latest = db.execute(f"SELECT MAX({renewed_at}) FROM processes WHERE id <> '/'").fetchone()[0]
+        if latest and latest > time.time() - _RELEASED_LEASE_SECS:
+            return True
+        # A frozen node has lost its lease, but still listens. A listener may also belong to another schema's state.
+        states = db.execute("SELECT COUNT(*) FROM pg_tables WHERE tablename = 'gateway_schema'").fetchone()[0]
+        listeners = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN gateway'"
+        )
+        return bool((latest or states == 1) and db.execute(listeners).fetchone())
 
     schema.refuse_if_served(db, is_served)
     schema.upgrade(db)

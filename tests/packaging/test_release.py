@@ -22,6 +22,7 @@ import trio
 
 from gateway import __version__
 from tests.support.otlp import Collector
+from tests.support.postgres_tls import tls_only
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
@@ -267,3 +268,23 @@ def test_an_install_from_git_works_outside_the_checkout(host):
     )
     scripts = pip_install(host, f"git+{repository.as_uri()}")
     use_the_gateway(host, scripts / "python", "-m", "gateway")
+
+
+def test_the_pyz_checks_the_certificate_of_postgresql(host, pyz, postgres_server, certificates):
+    import trustme
+
+    trustme.CA().cert_pem.write_to_path(other_ca := host.base / "other-ca.pem")
+    (host.folder / "gateway.yaml").write_text('version: 1\nstate: "${STATE_URL}"\n')
+    program = sys.executable, "-S", pyz, "serve"
+    with tls_only(postgres_server.programs, certificates) as url:
+        verified = f"{url}?sslmode=verify-full&sslrootcert={certificates.ca_file}"
+        host.env |= {"GATEWAY_MASTER_KEY": "k" * 44, "STATE_URL": verified}
+        with host.running(*program) as printed, httpx.Client(trust_env=False, timeout=START_SECS) as client:
+            wait_until_ready(client, printed("MCP endpoint"))
+        for state, cause in {
+            verified.replace(certificates.ca_file, str(other_ca)): "certificate verify failed",
+            verified.replace("127.0.0.1", "localhost") + "&hostaddr=127.0.0.1": "does not match host name",
+            f"{url}?sslmode=disable": "no encryption",
+        }.items():
+            host.env["STATE_URL"] = state
+            assert cause in host.refusal(*program, "--listen", "127.0.0.1:0")

@@ -192,7 +192,9 @@ class Services:
             Recorder(fleet, audit),
         )
         self.task_runs = runs = Runs(tasks, pipeline.recorder)
-        approval_tasks: ApprovalTasks = ApprovalTasks(pipeline, approvals, tasks, runs, authenticator)
+        approval_tasks: ApprovalTasks = ApprovalTasks(
+            pipeline, approvals, tasks, runs, authenticator, status.draining
+        )
         task_methods = TaskMethods(pipeline, tasks, runs, approval_tasks, status)
 
         # The MCP server.

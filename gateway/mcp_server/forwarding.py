@@ -137,6 +137,8 @@ class Forwarder:
                 request.session.cancel(request.id)
                 await trio.lowlevel.checkpoint()
             return reply["status"], kept_or_discarded(request, reply["body"].encode())
+        if request.method == tasks.GET:
+            raise _NotTaken  # a poll is safe to repeat, and the state has the task
         return self._refuse(
             request, "The gateway process that had this call was lost. The call may have run all the same."
         )

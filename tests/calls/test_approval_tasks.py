@@ -218,3 +218,13 @@ async def test_a_person_is_rechecked_while_their_task_waits(start_company, upstr
     await admin.approve(approvals["lee"])
     await admin.wait_for(approvals["lee"], "succeeded")
     assert [call.arguments for call in upstream.calls] == [{"text": "lee"}]
+
+
+async def test_stopping_voids_a_task_whose_approval_another_node_opened(start_nodes, upstream):
+    nodes = await start_nodes(guarded(upstream, approvals={"wait_secs": 0}))
+    opened = approval_of(await (await nodes.first.connect()).call("mock.echo"))["id"]
+    task, approval = await begin(TaskClient(nodes.second))
+    assert approval == opened
+    nodes.second.running.stop()
+    await Admin(nodes.first).wait_for(approval, "voided")
+    assert await failure_of(TaskClient(nodes.first), task) == ("approval_invalid", "voided")

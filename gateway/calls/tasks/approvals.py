@@ -41,6 +41,7 @@ class ApprovalTasks:
     repository: TaskRepository
     runs: Runs
     authenticator: Authenticator
+    draining: trio.Event
 
     async def defer(self, request: Request, approval: Approval, arguments: Json, link: str) -> Outcome | None:
         """Set `request.task`, and give the outcome of this request. None if the caller has no room for a task."""
@@ -131,6 +132,8 @@ class ApprovalTasks:
         while True:
             if not self.authenticator.refreshed(principal).group:
                 await self.approvals.void(approval_id, "its caller's access has ended")
+            elif self.draining.is_set():  # the sweeper voids only what this process opened
+                await self.approvals.void(approval_id, "the gateway stopped")
             elif time.time() >= request.task.expires_at:
                 await self.approvals.void(approval_id, "its task has expired")
             with trio.move_on_after(_CHECK_SECS):

@@ -1,6 +1,10 @@
-"""Tunes Python's garbage collector for a process with many long-lived connections."""
+"""Tunes Python's garbage collector, and the allocator under it, for a process with many long-lived connections."""
 
+import ctypes
 import gc
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from mallopt(3)
+_MIB = 1024 * 1024
 
 
 def tune() -> None:
@@ -12,3 +16,14 @@ def tune() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+    _reuse_large_buffers()
+
+
+def _reuse_large_buffers() -> None:
+    """glibc would give a large result's buffers back after each call, and fault them in again for the next.
+
+    These are the thresholds that it moves to by itself once it has seen a buffer of 12 MiB.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 12 * _MIB)
+        mallopt(_M_TRIM_THRESHOLD, 24 * _MIB)

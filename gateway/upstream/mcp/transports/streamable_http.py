@@ -266,7 +266,7 @@ async def _read_json(
                 may_have_notifications = False
         if len(body) > limit:
             raise base.too_large(limit)
-    if not body.strip():
+    if not body or body.isspace():
         raise base.InvalidResponse(f"answered HTTP {reply.status} with no reply")
     try:
         messages = await _parse(source, reply, bytes(body))

@@ -3,9 +3,11 @@
 It runs ahead of shiv's own start-up code, which old Pythons cannot parse. Keep it valid Python 2.7.
 """
 
+import contextlib
 import os
 import platform
 import sys
+import zipimport
 
 BUILT_FOR = {}  # Filled in by build_pyz.py.
 ALTERNATIVE = "Or install the gateway from its source with pip, on Python 3.11 or later."
@@ -48,6 +50,22 @@ def incompatibility():
     return None
 
 
+def forgetting_contents(open_archive):
+    """Once the file is unpacked, shiv's list of its entries and Python's own would hold megabytes for nothing."""
+
+    @contextlib.contextmanager
+    def opened():
+        with open_archive() as archive:
+            yield archive
+        del archive.filelist[:]
+        archive.NameToInfo.clear()
+        this_file = os.path.dirname(__file__)
+        sys.path[:] = [entry for entry in sys.path if entry != this_file]
+        getattr(zipimport, "_zip_directory_cache", {}).pop(this_file, {}).clear()
+
+    return opened
+
+
 def main():
     problem = incompatibility()
     if problem:
@@ -55,6 +73,7 @@ def main():
 
     import _bootstrap
 
+    _bootstrap.current_zipfile = forgetting_contents(_bootstrap.current_zipfile)
     # Container images often set PYTHONDONTWRITEBYTECODE, which would compile every library at each start.
     sys.dont_write_bytecode = False
     try:

@@ -58,7 +58,7 @@ def test_the_index_lists_every_page():
 def test_the_readme_config_loads(tmp_path):
     [example] = re.findall(r"```yaml\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     (tmp_path / "gateway.yaml").write_text(example)
-    config = load_config(tmp_path / "gateway.yaml", {"GITHUB_TOKEN": "token"}).config
+    config = load_config(tmp_path / "gateway.yaml", {"OIDC_SECRET": "secret"}).config
     assert config.servers["github"].tools["merge_*"].approval == "required"
     assert list(config.key_groups) == ["developers"]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gateway.config.database_url import State
 from gateway.errors import Conflict, StateError, UsageError
-from gateway.store import encryption, events, meta
+from gateway.store import encryption, events, locks, meta
 from gateway.store.db import Connection, Database
 from gateway.store.encryption import Sealer
 from gateway.store.leases import LEASE_SECS, Lease
@@ -182,6 +182,8 @@ def _pages(db: Connection, name: str, table: Table) -> Iterator[list[Row]]:
 
 def erase_free_pages(file: Path) -> None:
     """They still hold values that the old key opens."""
+    if locks.is_served(file):  # the command was repeated later; compacting would block every write meanwhile
+        return
     try:
         with closing(sqlite3.connect(file, isolation_level=None)) as db:
             db.execute("VACUUM")

@@ -13,6 +13,7 @@ from gateway.errors import Conflict, StateError, UsageError
 from gateway.resources import read_resource
 from gateway.store import console, encryption, meta, rotation, schema
 from gateway.store.db import Database
+from gateway.store.leases import Lease
 from tests.support import wire
 from tests.support.approvals import Admin
 from tests.support.gateways import CHECKOUT, config_for, write_config
@@ -196,6 +197,19 @@ async def test_the_command_leaves_nothing_under_the_old_key(cli, tmp_path):
     assert document(state, NEW) == b"text"
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("gateway.db*"))
     assert not [where for where, value in before if value.encode() in stored]
+
+
+def test_a_second_run_does_not_compact_a_file_that_is_served(tmp_path):
+    state = tmp_path / "gateway.db"
+    add_document(state, OLD)
+    with closing(sqlite3.connect(state, isolation_level=None)) as db, Database(state) as database:
+        db.executescript("CREATE TABLE gone AS SELECT zeroblob(100000); DROP TABLE gone")
+        with closing(Lease("node", state)) as lease:
+            database.transact(lease.enter)
+            rotation.erase_free_pages(state)
+            assert db.execute("PRAGMA freelist_count").fetchall() != [(0,)]
+        rotation.erase_free_pages(state)
+        assert db.execute("PRAGMA freelist_count").fetchall() == [(0,)]
 
 
 def test_a_process_that_missed_a_rotation_can_neither_read_nor_write(state, database):

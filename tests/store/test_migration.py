@@ -1,5 +1,6 @@
 """Migrating each release's state keeps every row, and gives the schema of a new state, on both engines."""
 
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -8,8 +9,10 @@ import psycopg
 import pytest
 
 from gateway.config.database_url import PostgresUrl
+from gateway.errors import StateError
 from gateway.store import schema
 from gateway.store.db import Database
+from tests.docs.pages import DOCS
 
 SAMPLES = Path(__file__).with_name("released")
 # The present version too: once its sample exists, a change of schema needs a new version, and a new sample.
@@ -94,3 +97,23 @@ def test_on_postgresql(version, postgres_url, postgres_server, monkeypatch):
     with Database(PostgresUrl(postgres_url)) as migrated, Database(PostgresUrl(new)):
         assert migrated.query(rows_of, tables) == rows
     assert postgres_schema(postgres_url) == postgres_schema(new)
+
+
+def test_the_manual_frees_an_upgrade_that_another_states_node_holds_off(postgres_url, monkeypatch):
+    url = PostgresUrl(postgres_url)
+    with (
+        Database(url),
+        psycopg.connect(postgres_url, autocommit=True) as db,
+        psycopg.connect(postgres_url, autocommit=True) as neighbour,
+    ):
+        db.execute("CREATE SCHEMA other; CREATE TABLE other.gateway_schema (version INTEGER)")
+        neighbour.execute("LISTEN gateway")
+        # Enough of version 2, as a killed node leaves it, to reach the decision.
+        db.execute("UPDATE gateway_schema SET version = 2; INSERT INTO processes VALUES ('killed', 1, 1)")
+        with pytest.raises(StateError, match="an earlier release is serving it"):
+            Database(url)
+        manual = (DOCS / "how-to/backup-and-upgrade.md").read_text(encoding="utf-8")
+        db.execute(re.search("`(UPDATE processes .*?)`", manual)[1])
+        monkeypatch.setattr(schema, "upgrade", lambda db: db.set_schema_version(schema.VERSION))
+        with Database(url) as migrated:
+            assert migrated.query(lambda db: db.schema_version()) == schema.VERSION

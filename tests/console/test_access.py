@@ -173,7 +173,7 @@ def test_a_save_on_top_keeps_the_other_tabs_denials_and_rules(page, site):
 
 def test_a_save_on_top_keeps_the_other_tabs_approval_and_names_what_it_replaces(page, site, mock):
     server = open_server(page, site, mock, tools={"echo": {"description": "old"}})
-    page.get_by_text("Tags, overrides").click()
+    page.get_by_text("Tags, labels").click()
     page.get_by_label("Replacement description").fill("mine")
     server.put(
         tools={"echo": {"description": "theirs", "approval": "required"}, "get-env": {"enabled": False}}
@@ -270,7 +270,7 @@ def test_boxes_show_what_patterns_enable_and_an_untick_holds(page, site):
 
 def test_a_misspelt_approval_is_shown_before_it_is_saved(page, site, mock):
     server = open_server(page, site, mock, tools={"write_file": {"approval": "required"}})
-    page.get_by_text("Tags, overrides").click()
+    page.get_by_text("Tags, labels").click()
     page.get_by_label("Tool name or pattern").fill("write_files")
     press(page, "Save changes")
     expect(page.get_by_role("dialog")).to_contain_text("Did you mean 'write_file'?")
@@ -347,7 +347,7 @@ def test_a_rule_keeps_a_field_that_the_console_does_not_know(page, site):
 
 def test_errors_name_controls_and_not_yaml(page, site, mock):
     open_server(page, site, mock, tools={"echo": {"description": "x"}})
-    for section in ("Tags, overrides", "Time, size"):
+    for section in ("Tags, labels", "Time, size"):
         page.get_by_text(section).click()
     page.get_by_label("Endpoint").fill("")
     page.get_by_label("Approver", exact=True).select_option("console")

@@ -174,7 +174,8 @@ async def test_an_identical_call_is_not_given_a_task_as_its_result(
     server, proceed = TaskServer(await start_upstream("modern-json")), ApprovalFlow._proceed
 
     async def proceed_second(*arguments):
-        await server.job()
+        waiters = arguments[-1]
+        await eventually(lambda: waiters.ending and waiters.count == 1)
         return await proceed(*arguments)
 
     monkeypatch.setattr(ApprovalFlow, "_proceed", proceed_second)

@@ -240,10 +240,10 @@ class ApprovalFlow:
     async def _proceed(
         self, request: Request, approval: Approval, arguments: Json, waiters: Waiters
     ) -> Answer:
-        if approval.state == "approved" and (
-            call := await self._executor.revalidate(request, approval, arguments)
-        ):
-            return call
+        if approval.state == "approved":
+            call = await self._executor.revalidate(request, approval, arguments)
+            if call and not waiters.ending:  # else an identical call ran meanwhile, and its ending is shared
+                return call
         return await self._executor.outcome(request, approval.id, waiters)
 
 

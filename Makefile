@@ -24,7 +24,7 @@ test-console: .venv/.dev ## Run the console's tests in a browser (needs Chromium
 test-packaging: .venv/.dev ## Run the .pyz, the wheel, and nodes behind nginx, outside the checkout
 	$(if $(CI),scripts/install-python.sh)
 	scripts/install-deploy-tools.sh
-	$(BIN)/python -m pytest -m packaging tests/packaging $(ARGS)
+	$(BIN)/python -m pytest -m packaging tests/packaging --ignore tests/packaging/test_image.py $(ARGS)
 
 test-image: pyz ## Build and run the container images (needs root, podman, runc and debootstrap)
 	scripts/build-base-image.sh

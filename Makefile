@@ -53,7 +53,7 @@ tokens: .venv/.dev .venv-git/.installed ## Count the tokens of five jobs, direct
 	scripts/install-gitea.sh
 	$(BIN)/python -m benchmarks.tokens
 
-bench: .venv/.dev ## Compare speed with other gateways, for some ten minutes (needs wrk); ARGS=--help
+bench: .venv/.dev ## Compare speed with other gateways, for a quarter of an hour (needs wrk); ARGS=--help
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 lint: .venv/.dev ## Check style, formatting and types

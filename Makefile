@@ -15,8 +15,9 @@ demo: .venv/.runtime ## Run the gateway with sample upstreams and accounts
 	$(BIN)/python -m gateway demo $(ARGS)
 
 # Many tests start the program, which would otherwise be compiled each time.
+# One more worker than cores fills the time in which a test waits.
 test: .venv/.dev ## Run the tests
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto -m "not packaging" --ignore tests/console $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) -m "not packaging" --ignore tests/console $(ARGS)
 
 test-console: .venv/.dev ## Run the console's tests in a browser (needs Chromium)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist loadfile tests/console $(ARGS)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 
 from benchmarks.isolation.harness import Harness, request
 from benchmarks.isolation.program import many_tools
@@ -104,6 +105,29 @@ async def short_lists(run: Harness) -> None:
 async def floats(run: Harness) -> None:
     """An 8 MB request of floats, to an unknown tool and then to a real one."""
     await _large_request(run, b"1.5")
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
+    return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+
+
+@case
+async def http2_frames(run: Harness) -> None:
+    """With no key, over HTTP/2: 10,000 requests that are reset at once, and then 50,000 pings."""
+    await run.start()
+    headers, reset, settings, ping = 1, 3, 4, 6
+    get = b"\x82\x86\x04\x04/mcp\x01\x09localhost"  # in HPACK
+    frames = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", _frame(settings, 0, 0, b"")]
+    for stream in range(1, 20_000, 2):
+        frames += _frame(headers, 5, stream, get), _frame(reset, 0, stream, bytes(4))
+    frames += [*[_frame(ping, 0, 0, bytes(8))] * 50_000, _frame(ping, 0, 0, b"the last")]
+    reader, writer = await asyncio.open_connection(wire.HOST, run.port)
+    with closing(writer), suppress(ConnectionError):
+        writer.write(b"".join(frames))
+        received = b""
+        while not received.endswith(b"the last") and (more := await reader.read(65536)):
+            received = received[-8:] + more
+        run.outcomes["answered" if received.endswith(b"the last") else "closed"] += 1
 
 
 @case

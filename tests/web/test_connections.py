@@ -1,5 +1,7 @@
 """A client's connection, from raw bytes to a small ASGI application and back."""
 
+import random
+
 import h2.connection
 import h2.events
 import pytest
@@ -9,6 +11,7 @@ from gateway.config.model import Address, Limits
 from gateway.observability.metrics import Metrics
 from gateway.web.http import server as web_server
 from gateway.web.http.exchange import ClientGone, Exchange
+from gateway.web.http.http2 import FrameSplitter
 from tests.support import wire
 from tests.support.gateways import config_for
 from tests.support.upstream import Gate
@@ -230,6 +233,55 @@ async def test_http2_requests_overtake_each_other(site):
                     bodies.append(event.data)
                     site.release.set()
     assert bodies == [b"/quick", b"/held"]
+
+
+async def http2_bodies(client, stream, count):
+    bodies = []
+    while len(bodies) < count:
+        events = client.receive_data(await stream.receive_some())
+        bodies += [event.data for event in events if isinstance(event, h2.events.DataReceived) and event.data]
+    return bodies
+
+
+async def test_a_burst_of_http2_requests_is_answered_whole(site):
+    paths = [f"/{number}" for number in range(90)]
+    client = http2_client(*paths)
+    async with await site.connect(client.data_to_send()) as stream:
+        assert sorted(await http2_bodies(client, stream, 90)) == sorted(path.encode() for path in paths)
+
+
+async def test_a_request_can_upgrade_to_http2(site):
+    client = h2.connection.H2Connection()
+    settings = client.initiate_upgrade_connection()
+    head = b"GET /up HTTP/1.1\r\nhost: localhost\r\nupgrade: h2c\r\nhttp2-settings: %b\r\n\r\n" % settings
+    async with await site.connect(head) as stream:
+        switching = b""
+        while not switching.endswith(b"\r\n\r\n"):
+            switching += await stream.receive_some(1)
+        assert switching.startswith(b"HTTP/1.1 101")
+        await stream.send_all(client.data_to_send())
+        assert await http2_bodies(client, stream, 1) == [b"/up"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_http2_input_is_cut_by_its_frames_wherever_the_reads_end(seed):
+    chance, client, splitter = random.Random(seed), http2_client(), FrameSplitter()
+    fields = {":method": "POST", ":scheme": "http", ":authority": "localhost", ":path": "/"}
+    client.send_headers(1, list(fields.items()))
+    for _ in range(3):
+        client.send_data(1, bytes(16_000))
+    upload = client.data_to_send()
+    assert list(FrameSplitter().split(upload)) == [upload]
+    for _ in range(2000):
+        client.ping(b"pingping")
+    data, pieces = upload + client.data_to_send(), []
+    rest = data
+    while rest:
+        size = chance.choice([1, 5, 17, 3000])
+        pieces += splitter.split(rest[:size])
+        rest = rest[size:]
+    assert b"".join(pieces) == data
+    assert max(piece.count(b"pingping") for piece in pieces) in (16, 17)  # one may have begun earlier
 
 
 async def test_slow_call_gets_comments_before_its_result(start_gateway, upstream, monkeypatch):

@@ -16,7 +16,6 @@ from typing import Any, cast
 import trio
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
-from hypercorn.protocol import ProtocolWrapper
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
@@ -31,6 +30,7 @@ from gateway.web.http.exchange import (
     Send,
 )
 from gateway.web.http.h11_shortcut import H11Shortcut
+from gateway.web.http.http2 import Http2, Protocols
 from gateway.web.http.unauthenticated import UnauthenticatedConnections
 
 log = logging.getLogger("gateway")
@@ -156,7 +156,7 @@ class Connection:
                 with trio.fail_after(_HANDSHAKE_SECS):
                     await self._stream.do_handshake()
             async with trio.open_nursery() as self._nursery:
-                self._protocol = ProtocolWrapper(
+                self._protocol = Protocols(
                     self._app,
                     self._settings,
                     self._context,
@@ -226,9 +226,8 @@ class Connection:
         self.close()
         with trio.CancelScope(shield=True):
             await self._protocol.handle(Closed())
-            # Hypercorn would leave HTTP/2 responses waiting for ever to be sent.
-            for unsent in list(getattr(self._protocol.protocol, "stream_buffers", {}).values()):
-                await unsent.close()
+            if isinstance(self._protocol.protocol, Http2):
+                await self._protocol.protocol.drop_unsent()
 
     def fire_disconnect_signals(self) -> None:
         for signal in self._signals:
@@ -293,7 +292,9 @@ class Connection:
                 await send(event)
                 return
             await send({**event, "more_body": True})
-            await self._drain_http2(cast(Any, send).__self__.stream_id)
+            stream_id = cast(Any, send).__self__.stream_id
+            if not await cast(Http2, self._protocol.protocol).drain(stream_id, STALLED_SECS):
+                await self._shut_down()
             if not event.get("more_body"):
                 await send({**event, "body": b""})
 
@@ -312,12 +313,3 @@ class Connection:
             self._signals.remove(queue.signal)
             queue.end()
             await send(None)
-
-    async def _drain_http2(self, stream_id: int) -> None:
-        """Hypercorn would buffer without limit, and for ever, for a client that grants no flow-control window."""
-        unsent = cast(Any, self._protocol.protocol).stream_buffers.get(stream_id)
-        while unsent and (size := len(unsent.buffer)):
-            with trio.move_on_after(STALLED_SECS) as waiting:
-                await unsent.drain()
-            if waiting.cancelled_caught and len(unsent.buffer) == size:
-                await self._shut_down()

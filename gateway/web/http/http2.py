@@ -1,0 +1,92 @@
+"""Hypercorn's HTTP/2, with bounds on what one connection can make the event loop do or hold."""
+
+from collections.abc import Iterator
+
+import trio
+from hypercorn.events import Event, RawData
+from hypercorn.protocol import ProtocolWrapper
+from hypercorn.protocol.h2 import H2Protocol
+from hypercorn.protocol.h11 import H2CProtocolRequiredError, H2ProtocolAssumedError
+
+from gateway.pacing import wait_for_read_turn
+
+_PREFACE_BYTES = 24
+_FRAME_HEADER_BYTES = 9
+_DATA_FRAME = 0
+# A frame costs this much, and one more for each byte of it that is not data.
+_FRAME_COST = 128
+_COST_PER_TURN = 2048
+
+
+class FrameSplitter:
+    """Follows the frames of a client's input, to cut it into pieces that are quick to handle."""
+
+    def __init__(self) -> None:
+        self._to_skip = _PREFACE_BYTES  # before the next frame's header
+        self._header = b""  # as much of it as has arrived
+
+    def split(self, data: bytes) -> Iterator[bytes]:
+        start = at = cost = 0
+        while at + self._to_skip < len(data):
+            at, self._to_skip = at + self._to_skip, 0
+            if cost >= _COST_PER_TURN:
+                yield data[start:at]
+                start, cost = at, 0
+            more = data[at : at + _FRAME_HEADER_BYTES - len(self._header)]
+            at, self._header = at + len(more), self._header + more
+            if len(self._header) == _FRAME_HEADER_BYTES:
+                self._to_skip = int.from_bytes(self._header[:3])
+                cost += _FRAME_COST + (0 if self._header[3] == _DATA_FRAME else self._to_skip)
+                self._header = b""
+        self._to_skip -= len(data) - at
+        yield data[start:]
+
+
+class Http2(H2Protocol):
+    """One read can hold thousands of frames, such as requests that are reset at once, or pings."""
+
+    _splitter: FrameSplitter | None = None
+
+    async def handle(self, event: Event) -> None:
+        if not isinstance(event, RawData):
+            await super().handle(event)
+            return
+        self._splitter = self._splitter or FrameSplitter()
+        for number, piece in enumerate(self._splitter.split(event.data)):
+            if number:
+                await wait_for_read_turn()
+            if not self.closed:
+                await super().handle(RawData(piece))
+
+    async def drain(self, stream_id: int, stalled_secs: float) -> bool:
+        """False if the client takes nothing for that long. Hypercorn would buffer without limit, and for ever."""
+        unsent = self.stream_buffers.get(stream_id)
+        while unsent and (size := len(unsent.buffer)):
+            with trio.move_on_after(stalled_secs) as waiting:
+                await unsent.drain()
+            if waiting.cancelled_caught and len(unsent.buffer) == size:
+                return False
+        return True
+
+    async def drop_unsent(self) -> None:
+        """After a close, Hypercorn would leave responses waiting for ever to be sent."""
+        for unsent in list(self.stream_buffers.values()):
+            await unsent.close()
+
+
+class Protocols(ProtocolWrapper):
+    """Begins with HTTP/1.1, and changes to `Http2` if the client does."""
+
+    async def handle(self, event: Event) -> None:
+        try:
+            await self.protocol.handle(event)
+        except (H2ProtocolAssumedError, H2CProtocolRequiredError) as change:
+            self.protocol = http2 = Http2(
+                *(self.app, self.config, self.context, self.task_group, self.state),
+                *(self.ssl, self.client, self.server, self.send),
+            )
+            if isinstance(change, H2CProtocolRequiredError):
+                await http2.initiate(change.headers, change.settings)
+            else:
+                await http2.initiate()
+            await http2.handle(RawData(change.data))

@@ -126,6 +126,17 @@ async def test_a_personal_key_acts_as_its_owner_and_is_audited_so(company):
     await (await console(company, "sam"))("POST /me/keys", {"name": "cron"}, 409)
 
 
+async def test_only_an_admin_may_send_a_body_that_is_costly_to_parse(company):
+    ann, sam, ada = [await console(company, account) for account in ("ann", "sam", "ada")]
+    asked = {"key": ANN, "tool": "mock.echo", "arguments": {"text": "x" * 100_000}}
+    costly = asked | {"arguments": {"items": [[]] * 10_000}}
+    for send in (ann, sam, ada):
+        await send("POST /explain", asked)
+    await ada("POST /explain", costly)
+    for send, route in [(sam, "/explain"), *((ann, r) for r in ("/explain", "/playground", "/me/keys"))]:
+        assert "10,000 values" in (await send(f"POST {route}", costly, 400))["error"]["message"]
+
+
 async def test_the_playground_calls_only_as_oneself_or_for_an_admin_as_a_key(company):
     ann, sam, ada = [await console(company, account) for account in ("ann", "sam", "ada")]
     for send, name in [(ada, ANN), (sam, ANN), (sam, "alice"), (ann, ANN)]:

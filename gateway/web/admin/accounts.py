@@ -5,8 +5,10 @@ from quart.typing import ResponseReturnValue
 
 from gateway.admin.accounts import AccountAdmin
 from gateway.protocol.jsonrpc import Json
-from gateway.web.admin import models
 from gateway.web.admin.common import current_person, current_principal
+from gateway.web.admin.models.base import list_of
+from gateway.web.admin.models.people import OwnAccount
+from gateway.web.admin.models.upstreams import ConnectLink
 from gateway.web.admin.objects import PATHS
 from gateway.web.admin.operation import Operation
 
@@ -21,7 +23,7 @@ def add_routes(api: Blueprint, accounts: AccountAdmin) -> None:
 
 def _add_gateway_account(routes: Blueprint, accounts: AccountAdmin, section: str) -> None:
     @routes.post("/<name>/connect")
-    @Operation("Get the link that connects the gateway's own account", models.ConnectLink)
+    @Operation("Get the link that connects the gateway's own account", ConnectLink)
     async def connect(name: str) -> Json:
         return {"url": accounts.gateway_link((section, name))}
 
@@ -34,12 +36,12 @@ def _add_gateway_account(routes: Blueprint, accounts: AccountAdmin, section: str
 
 def _add_own_accounts(api: Blueprint, accounts: AccountAdmin) -> None:
     @api.get("/me/accounts")
-    @Operation("List one's own accounts at upstreams", models.list_of(models.OwnAccount), access="everyone")
+    @Operation("List one's own accounts at upstreams", list_of(OwnAccount), access="everyone")
     async def list_own_accounts() -> Json:
         return {"items": await accounts.list_own(current_person())}
 
     @api.post("/me/accounts/<name>/connect")
-    @Operation("Get the link that connects one's own account", models.ConnectLink, access="everyone")
+    @Operation("Get the link that connects one's own account", ConnectLink, access="everyone")
     async def connect_own_account(name: str) -> Json:
         return {"url": await accounts.own_link(current_person(), name)}
 

@@ -5,16 +5,16 @@ from quart import Blueprint, Response, request
 from gateway.auth.people import People
 from gateway.calls.approvals import views
 from gateway.calls.approvals.repository import ApprovalRepository
-from gateway.calls.approvals.review import MAX_REASON_LENGTH, Review, checked_reason
+from gateway.calls.approvals.review import Review, checked_reason
 from gateway.errors import UsageError
 from gateway.policy.approval import STATES
 from gateway.protocol import jsonrpc
-from gateway.web.admin import models
 from gateway.web.admin.common import MAX_PAGE, current_principal, json_body, page_size
+from gateway.web.admin.models.approvals import Approval, ApprovalQuery, BriefQuery, OutcomeCheck, Rejection
+from gateway.web.admin.models.base import page_of
 from gateway.web.admin.operation import Operation
 
 # Room for the longest reason, with each character escaped as a surrogate pair.
-_MAX_BODY_BYTES = 16 * MAX_REASON_LENGTH
 
 
 def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -> None:
@@ -26,8 +26,8 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
     @api.get("/approvals")
     @Operation(
         "List approvals, newest first",
-        models.page_of(models.Approval),
-        query=models.ApprovalQuery,
+        page_of(Approval),
+        query=ApprovalQuery,
         access="everyone",
     )
     async def list_approvals() -> Response:
@@ -48,21 +48,19 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
         return _reply(b'{"items":[%b],"next_cursor":%b}' % (items, jsonrpc.encode(cursor)))
 
     @api.get("/approvals/<approval_id>")
-    @Operation("Read an approval", models.Approval, query=models.BriefQuery, access="everyone")
+    @Operation("Read an approval", Approval, query=BriefQuery, access="everyone")
     async def read_approval(approval_id: str) -> Response:
         entry = await database.read(review().read, sealer, approval_id, bool(_flag("brief")))
         return _reply(await views.encode_off_loop(current_principal().id, [entry]))
 
     @api.post("/approvals/<approval_id>/approve")
-    @Operation("Allow the call", models.Approval, access="everyone")
+    @Operation("Allow the call", Approval, access="everyone")
     async def approve_call(approval_id: str) -> Response:
         await repository.change(review().decide, approval_id, True)
         return await read_approval(approval_id)
 
     @api.post("/approvals/<approval_id>/reject")
-    @Operation(
-        "Refuse the call", models.Approval, body=models.Rejection, body_required=False, access="everyone"
-    )
+    @Operation("Refuse the call", Approval, body=Rejection, body_required=False, access="everyone")
     async def reject_call(approval_id: str) -> Response:
         reason = await _optional_text("reason")
         await repository.change(review().decide, approval_id, False, reason)
@@ -71,8 +69,8 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
     @api.post("/approvals/<approval_id>/withdraw")
     @Operation(
         "Take back an approval whose call has not been sent",
-        models.Approval,
-        body=models.Rejection,
+        Approval,
+        body=Rejection,
         body_required=False,
         access="everyone",
     )
@@ -83,8 +81,8 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
     @api.post("/approvals/<approval_id>/check")
     @Operation(
         "Mark an unknown outcome as checked",
-        models.Approval,
-        body=models.OutcomeCheck,
+        Approval,
+        body=OutcomeCheck,
         body_required=False,
         access="everyone",
     )
@@ -94,10 +92,7 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
 
 
 async def _optional_text(field: str) -> str | None:
-    body = await request.get_data(cache=True, as_text=False, parse_form_data=False)
-    if len(body) > _MAX_BODY_BYTES:
-        raise UsageError(f"the body is too large: {field} must be at most {MAX_REASON_LENGTH} characters")
-    return checked_reason((await json_body()).get(field), field) if body.strip() else None
+    return checked_reason((await json_body(optional=True)).get(field), field)
 
 
 def _flag(name: str) -> bool | None:

@@ -9,12 +9,16 @@ from quart import Response, g, request
 from gateway.auth.credentials import bearer_token
 from gateway.auth.principal import Principal
 from gateway.errors import NotFound, UsageError
-from gateway.protocol import jsonrpc
+from gateway.protocol import json_folding, jsonrpc
 from gateway.protocol.jsonrpc import Json
 
 PREFIX = "/console/api"
 MAX_PAGE = 1000
 _MAX_DEPTH = 64
+_TOO_COSTLY = (
+    f"the body is too large: without the role admin it may hold under {json_folding.CHEAP_VALUES:,} values, "
+    "no number of 100 digits, and 2 MiB unless it is plain ASCII"
+)
 
 
 def error_reply(status: int, code: str, message: str) -> tuple[Json, int]:
@@ -59,11 +63,17 @@ async def page_reply(items: Iterable[Json], next_cursor: str | None) -> Response
     return Response(await trio.to_thread.run_sync(encode), content_type="application/json")
 
 
-async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False) -> Json:
+async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False, optional: bool = False) -> Json:
     """`relayed` skips the check for lone surrogates: such a body goes to an upstream, and is not stored."""
+    data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
+    if optional and not data.strip():
+        return {}
+    # It is parsed on the event loop, which only an admin may hold up.
+    if not ((g.get("principal") and g.principal.role == "admin") or json_folding.is_cheap(data)):
+        raise UsageError(_TOO_COSTLY)
     decode = jsonrpc.decode_message if relayed else jsonrpc.decode
     try:
-        body = decode(await request.get_data(cache=False, as_text=False, parse_form_data=False), max_depth)
+        body = decode(data, max_depth)
     except ValueError as error:
         raise UsageError(f"the body is not usable JSON: {error}") from None
     if not isinstance(body, dict):

@@ -12,8 +12,13 @@ from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.reload.merge import SECTIONS
-from gateway.web.admin import models
 from gateway.web.admin.common import current_principal, json_body
+from gateway.web.admin.models.base import list_of
+from gateway.web.admin.models.objects import ConfigSchemas, object_models
+from gateway.web.admin.models.overview import Overview as OverviewModel
+from gateway.web.admin.models.overview import OverviewQuery
+from gateway.web.admin.models.trials import ConnectionTest, PlaygroundReply, PlaygroundRequest, Preview
+from gateway.web.admin.models.upstreams import ApiOperation, DocumentInUse, NewDocument, StoredDocument
 from gateway.web.admin.operation import Operation
 
 
@@ -26,44 +31,40 @@ def add_routes(
     documents: DocumentAdmin,
 ) -> None:
     @api.get("/overview")
-    @Operation("Read states and traffic", models.Overview, query=models.OverviewQuery, access="auditor")
+    @Operation("Read states and traffic", OverviewModel, query=OverviewQuery, access="auditor")
     async def read_overview() -> Json:
         return await overview.read(request.args.get("range") or "1h")
 
     @api.post("/test-connection")
-    @Operation(
-        "Try a server without saving it", models.ConnectionTest, body=models.object_models("servers").change
-    )
+    @Operation("Try a server without saving it", ConnectionTest, body=object_models("servers").change)
     async def try_connection() -> Json:
         return await connection_test.try_connection(config_manager, "servers", await json_body())
 
     @api.post("/test-api-connection")
-    @Operation(
-        "Try an API without saving it", models.ConnectionTest, body=models.object_models("apis").change
-    )
+    @Operation("Try an API without saving it", ConnectionTest, body=object_models("apis").change)
     async def try_api_connection() -> Json:
         return await connection_test.try_connection(config_manager, "apis", await json_body())
 
     @api.post("/preview")
     @Operation(
         "See what a key group would get",
-        models.Preview,
-        body=models.object_models("key_groups").change,
+        Preview,
+        body=object_models("key_groups").change,
         access="auditor",
     )
     async def preview() -> Json:
         return await group_preview.preview(config_manager, fleet, await json_body())
 
     @api.get("/key-groups/<name>/preview")
-    @Operation("See what the key group gets", models.Preview, access="auditor")
+    @Operation("See what the key group gets", Preview, access="auditor")
     async def preview_saved(name: str) -> Json:
         return await group_preview.preview_saved(config_manager.config, fleet, name)
 
     @api.post("/playground")
     @Operation(
         "List, search or call as a key or a person",
-        models.PlaygroundReply,
-        body=models.PlaygroundRequest,
+        PlaygroundReply,
+        body=PlaygroundRequest,
         access="everyone",
     )
     async def play() -> Response:
@@ -73,12 +74,12 @@ def add_routes(
         return Response(jsonrpc.encode(reply), content_type="application/json")
 
     @api.post("/documents")
-    @Operation("Store an OpenAPI document", models.StoredDocument, body=models.NewDocument)
+    @Operation("Store an OpenAPI document", StoredDocument, body=NewDocument)
     async def upload_document() -> Json:
         return await documents.upload(await json_body())
 
     @api.get("/documents")
-    @Operation("List the uploaded documents in use", models.list_of(models.DocumentInUse), access="auditor")
+    @Operation("List the uploaded documents in use", list_of(DocumentInUse), access="auditor")
     async def list_documents() -> Json:
         return {"items": [{"api": api, "filename": name} for api, name in documents.file_names().items()]}
 
@@ -90,13 +91,11 @@ def add_routes(
         return Response(content, content_type="text/plain; charset=utf-8", headers=disposition)
 
     @api.get("/apis/<name>/operations")
-    @Operation(
-        "List the operations of the API's document", models.list_of(models.ApiOperation), access="auditor"
-    )
+    @Operation("List the operations of the API's document", list_of(ApiOperation), access="auditor")
     async def list_operations(name: str) -> Json:
         return {"items": await documents.operations_of(name)}
 
     @api.get("/config-schema")
-    @Operation("Read the objects' JSON Schemas", models.ConfigSchemas, access="auditor")
+    @Operation("Read the objects' JSON Schemas", ConfigSchemas, access="auditor")
     async def read_config_schema() -> Json:
         return {section: type_at((section, "")).model_json_schema() for section in SECTIONS}

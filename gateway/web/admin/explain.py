@@ -11,8 +11,9 @@ from gateway.fleet.fleet import Fleet
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.store.people import Person
-from gateway.web.admin import models
 from gateway.web.admin.common import current_principal, json_body
+from gateway.web.admin.models.trials import ExplainRequest
+from gateway.web.admin.models.trials import Explanation as ExplanationModel
 from gateway.web.admin.operation import Operation
 
 _LISTING_SECS = 3
@@ -25,8 +26,8 @@ def add_routes(
     @api.post("/explain")
     @Operation(
         "See what a call would meet, without making it",
-        models.Explanation,
-        body=models.ExplainRequest,
+        ExplanationModel,
+        body=ExplainRequest,
         access="everyone",
     )
     async def explain_call() -> Json:

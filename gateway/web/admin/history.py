@@ -19,8 +19,9 @@ from gateway.store import audit, keys, revisions
 from gateway.store.db import Database
 from gateway.store.traffic import NOT_ERRORS
 from gateway.timestamps import iso
-from gateway.web.admin import models
 from gateway.web.admin.common import MAX_PAGE, current_person, page_reply, page_size
+from gateway.web.admin.models.base import PageQuery, list_of, page_of
+from gateway.web.admin.models.history import Call, CallFilters, CallOutcome, CallQuery, Revision, RevisionDiff
 from gateway.web.admin.operation import Operation
 
 _TEXT_FILTERS = (
@@ -63,9 +64,7 @@ def add_routes(
     config_manager: ConfigManager,
 ) -> None:
     @api.get("/calls")
-    @Operation(
-        "List calls, newest first", models.page_of(models.Call), query=models.CallQuery, access="auditor"
-    )
+    @Operation("List calls, newest first", page_of(Call), query=CallQuery, access="auditor")
     async def list_calls() -> Response:
         filters, limit = read_filters(request.args), page_size(100)
         await _let_calls_be_written(audit_log)
@@ -77,15 +76,15 @@ def add_routes(
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
 
     @api.get("/call-outcomes")
-    @Operation("List the outcomes that a call can have", models.list_of(models.CallOutcome), access="auditor")
+    @Operation("List the outcomes that a call can have", list_of(CallOutcome), access="auditor")
     async def list_outcomes() -> Json:
         return {"items": [{"name": name, "failed": name not in NOT_ERRORS} for name in audit.OUTCOMES]}
 
     @api.get("/me/calls")
     @Operation(
         "List one's own calls, newest first",
-        models.page_of(models.Call),
-        query=models.PageQuery,
+        page_of(Call),
+        query=PageQuery,
         access="everyone",
     )
     async def list_own_calls() -> Response:
@@ -97,9 +96,7 @@ def add_routes(
         return await page_reply(items, str(records[-1][0]) if len(records) == limit else None)
 
     @api.get("/calls.csv")
-    @Operation(
-        "Export every matching call", str, query=models.CallFilters, media_type="text/csv", access="auditor"
-    )
+    @Operation("Export every matching call", str, query=CallFilters, media_type="text/csv", access="auditor")
     async def export_calls() -> Response:
         rows = _CsvRows(database, audit_log, read_filters(request.args))
         await _let_calls_be_written(audit_log)
@@ -111,8 +108,8 @@ def add_routes(
     @api.get("/revisions")
     @Operation(
         "List revisions, newest first",
-        models.page_of(models.Revision),
-        query=models.PageQuery,
+        page_of(Revision),
+        query=PageQuery,
         access="auditor",
     )
     async def list_revisions() -> Json:
@@ -122,7 +119,7 @@ def add_routes(
         return {"items": list(map(_describe_revision, found)), "next_cursor": cursor}
 
     @api.get("/revisions/<int(max=999999999999):number>")
-    @Operation("Read a revision's difference", models.RevisionDiff, access="auditor")
+    @Operation("Read a revision's difference", RevisionDiff, access="auditor")
     async def read_revision(number: int) -> Json:
         old, new = [
             await database.read(revisions.content_of, config_manager.sealer, wanted)

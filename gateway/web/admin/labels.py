@@ -10,7 +10,7 @@ from gateway.admin.validation import invalid
 from gateway.errors import UsageError
 from gateway.protocol.jsonrpc import Json
 from gateway.web.admin.common import current_person, current_principal, json_body, page_size
-from gateway.web.admin.models import Model, list_of, optional
+from gateway.web.admin.models.base import Model, list_of, optional
 from gateway.web.admin.operation import Operation
 
 _MAX_SEARCH_LENGTH = 320
@@ -91,9 +91,7 @@ def add_routes(api: Blueprint, labels: LabelAdmin) -> None:
 
 
 async def _label_to_clear() -> str | None:
-    body = (
-        await json_body() if await request.get_data(cache=True, as_text=False, parse_form_data=False) else {}
-    )
+    body = await json_body(optional=True)
     if unknown := body.keys() - {"label"}:  # else a misspelling would clear them all
         raise invalid(min(unknown)[:100], "is not a field; the only one is label")
     label = body.get("label")

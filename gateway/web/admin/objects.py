@@ -11,9 +11,11 @@ from gateway.admin.validation import check_name
 from gateway.config.patch import ObjectKey
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.diff import NOUNS
-from gateway.web.admin import models
 from gateway.web.admin import upstreams as upstream_routes
 from gateway.web.admin.common import current_principal, item_reply, json_body
+from gateway.web.admin.models.base import list_of
+from gateway.web.admin.models.objects import object_models
+from gateway.web.admin.models.trials import Review, ReviewRequest
 from gateway.web.admin.operation import Operation
 
 PATHS = {"servers": "/mcp-servers", "apis": "/apis", "key_groups": "/key-groups"}
@@ -28,13 +30,13 @@ def add_routes(api: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin, k
         api.register_blueprint(routes)
 
     @api.post("/review")
-    @Operation("See what a write would allow, without making it", models.Review, body=models.ReviewRequest)
+    @Operation("See what a write would allow, without making it", Review, body=ReviewRequest)
     async def review() -> Json:
         return await access_review.review(objects, keys, await json_body())
 
 
 def _add_editing(routes: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdmin, section: str) -> None:
-    noun, (item, new, change) = NOUNS[section], models.object_models(section)
+    noun, (item, new, change) = NOUNS[section], object_models(section)
 
     async def completed(items: list[Json]) -> list[Json]:
         return items if section == "key_groups" else await upstreams.with_full_status(items)
@@ -43,7 +45,7 @@ def _add_editing(routes: Blueprint, objects: ObjectAdmin, upstreams: UpstreamAdm
         return (await completed([await objects.read_item(place)]))[0]
 
     @routes.get("")
-    @Operation(f"List every {noun}", models.list_of(item), access="auditor")
+    @Operation(f"List every {noun}", list_of(item), access="auditor")
     async def list_all() -> Json:
         return {"items": await completed(await objects.list_items(section))}
 

@@ -14,7 +14,7 @@ from werkzeug.routing import Rule
 from gateway import __version__
 from gateway.protocol.jsonrpc import Json
 from gateway.web.admin.common import PREFIX
-from gateway.web.admin.models import Error
+from gateway.web.admin.models.base import Error
 from gateway.web.admin.operation import Operation, operation_of
 from gateway.web.admin.session import COOKIE
 

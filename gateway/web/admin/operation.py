@@ -1,7 +1,7 @@
 """How a route says who may use it, and describes itself for the OpenAPI document.
 
     @api.post("/people")
-    @Operation("Add a person", models.Person, body=models.NewPerson, statuses=(201,))
+    @Operation("Add a person", Person, body=NewPerson, statuses=(201,))
     async def add_person() -> ...
 
 A route is for admins alone unless its `access` says otherwise:

@@ -6,8 +6,10 @@ from quart.typing import ResponseReturnValue
 from gateway.admin.people import PeopleAdmin
 from gateway.errors import UsageError
 from gateway.protocol.jsonrpc import Json
-from gateway.web.admin import models
 from gateway.web.admin.common import current_person, current_principal, json_body, page_reply, page_size
+from gateway.web.admin.models.base import list_of, page_of
+from gateway.web.admin.models.people import Grant, NewPersonalKey, OwnAccess, PeopleQuery, Person
+from gateway.web.admin.models.trials import ToolSummary
 from gateway.web.admin.operation import Operation
 
 _MAX_SEARCH_LENGTH = 320
@@ -20,9 +22,7 @@ def add_routes(api: Blueprint, people: PeopleAdmin) -> None:
 
 def _add_directory(api: Blueprint, people: PeopleAdmin) -> None:
     @api.get("/people")
-    @Operation(
-        "List people, by name", models.page_of(models.Person), query=models.PeopleQuery, access="auditor"
-    )
+    @Operation("List people, by name", page_of(Person), query=PeopleQuery, access="auditor")
     async def list_people() -> Response:
         search, blocked = request.args.get("search", ""), request.args.get("blocked", "")
         if len(search) > _MAX_SEARCH_LENGTH:
@@ -34,31 +34,29 @@ def _add_directory(api: Blueprint, people: PeopleAdmin) -> None:
 
     # A subject may hold a slash.
     @api.post("/people/<path:name>/block")
-    @Operation("End the person's access, and refuse their sign-ins", models.Person)
+    @Operation("End the person's access, and refuse their sign-ins", Person)
     async def block_person(name: str) -> Json:
         return await people.set_blocked(name, True, current_principal())
 
     @api.post("/people/<path:name>/unblock")
-    @Operation("Let the person sign in again", models.Person)
+    @Operation("Let the person sign in again", Person)
     async def unblock_person(name: str) -> Json:
         return await people.set_blocked(name, False, current_principal())
 
 
 def _add_own_access(api: Blueprint, people: PeopleAdmin) -> None:
     @api.get("/me")
-    @Operation("Read one's own groups, clients and keys", models.OwnAccess, access="everyone")
+    @Operation("Read one's own groups, clients and keys", OwnAccess, access="everyone")
     async def read_own_access() -> Json:
         return await people.own_access(current_person())
 
     @api.get("/me/tools")
-    @Operation("List one's own tools", models.list_of(models.ToolSummary), access="everyone")
+    @Operation("List one's own tools", list_of(ToolSummary), access="everyone")
     async def list_own_tools() -> Json:
         return {"items": await people.own_tools(current_person())}
 
     @api.post("/me/keys")
-    @Operation(
-        "Create a personal key", models.Grant, body=models.NewPersonalKey, statuses=(201,), access="everyone"
-    )
+    @Operation("Create a personal key", Grant, body=NewPersonalKey, statuses=(201,), access="everyone")
     async def create_personal_key() -> ResponseReturnValue:
         return await people.create_key(current_person(), await json_body()), 201
 

@@ -8,14 +8,15 @@ from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import ConfigManager
 from gateway.store.db import Database
-from gateway.web.admin import models
 from gateway.web.admin.common import json_body
+from gateway.web.admin.models.base import list_of
+from gateway.web.admin.models.upstreams import AcceptedTool, ToolAcceptance, ToolChange, UpgradeAcceptance
 from gateway.web.admin.operation import Operation
 
 
 def add_routes(api: Blueprint, database: Database, config_manager: ConfigManager, pins: Pins) -> None:
     @api.get("/mcp-servers/<name>/tool-changes")
-    @Operation("List the held tools", models.list_of(models.ToolChange), access="auditor")
+    @Operation("List the held tools", list_of(ToolChange), access="auditor")
     async def list_tool_changes(name: str) -> Json:
         if name not in config_manager.config.servers:
             raise NotFound(f"there is no server {name!r}")
@@ -26,8 +27,8 @@ def add_routes(api: Blueprint, database: Database, config_manager: ConfigManager
     @api.post("/mcp-servers/<name>/tool-changes/accept")
     @Operation(
         "Accept several held tools, or none",
-        models.list_of(models.AcceptedTool),
-        body=models.UpgradeAcceptance,
+        list_of(AcceptedTool),
+        body=UpgradeAcceptance,
     )
     async def accept_tool_changes(name: str) -> Json:
         digests = (await json_body()).get("digests")
@@ -39,7 +40,7 @@ def add_routes(api: Blueprint, database: Database, config_manager: ConfigManager
         return {"items": [{"server": name, "tool": tool, "accepted": True} for tool in digests]}
 
     @api.post("/mcp-servers/<name>/tool-changes/<path:tool>/accept")
-    @Operation("Accept a held tool", models.AcceptedTool, body=models.ToolAcceptance, body_required=False)
+    @Operation("Accept a held tool", AcceptedTool, body=ToolAcceptance, body_required=False)
     async def accept_tool_change(name: str, tool: str) -> Json:
         try:
             digest = jsonrpc.decode(await request.data or b"{}").get("digest")

@@ -14,7 +14,6 @@ from gateway.auth.principal import Principal
 from gateway.errors import Forbidden
 from gateway.reload.manager import ConfigManager
 from gateway.store.people import Person
-from gateway.web.admin import models
 from gateway.web.admin.common import (
     PREFIX,
     current_principal,
@@ -23,6 +22,7 @@ from gateway.web.admin.common import (
     request_token,
     unauthorized,
 )
+from gateway.web.admin.models.logins import Login, LoginOptions, NewSession, Session
 from gateway.web.admin.operation import Operation, operation_of
 from gateway.web.http.exchange import ON_AUTHENTICATED, Scope
 from gateway.web.site_events import note_principal
@@ -103,12 +103,12 @@ def add_routes(
         return None
 
     @api.get("/login-options")
-    @Operation("See whether people can sign in", models.LoginOptions, access="public")
+    @Operation("See whether people can sign in", LoginOptions, access="public")
     async def read_login_options() -> ResponseReturnValue:
         return {"sign_in": authenticator.people.settings is not None}
 
     @api.post("/session")
-    @Operation("Log in, and get a cookie", models.NewSession, body=models.Login, access="public")
+    @Operation("Log in, and get a cookie", NewSession, body=Login, access="public")
     async def log_in() -> ResponseReturnValue:
         token = (await json_body()).get("token")
         if not isinstance(token, str):
@@ -125,7 +125,7 @@ def add_routes(
         return response
 
     @api.get("/session")
-    @Operation("Read who is logged in, and the CSRF token", models.Session, access="everyone")
+    @Operation("Read who is logged in, and the CSRF token", Session, access="everyone")
     async def read_session() -> ResponseReturnValue:
         login, principal = await logins.find(cookie()), current_principal()
         return {

@@ -8,17 +8,19 @@ from gateway.protocol.jsonrpc import Json
 from gateway.reload.diff import NOUNS
 from gateway.store.timeline import Event
 from gateway.timestamps import iso
-from gateway.web.admin import models
 from gateway.web.admin.common import MAX_PAGE, current_principal, item_reply, page_size
+from gateway.web.admin.models.base import LimitQuery, list_of
+from gateway.web.admin.models.objects import object_models
+from gateway.web.admin.models.upstreams import BreakerChange, TimelineEvent, Tool, UpstreamAction
 from gateway.web.admin.operation import Operation
 
 
 def add_routes(routes: Blueprint, upstreams: UpstreamAdmin, section: str) -> None:
     """`routes` is the blueprint of that section."""
-    noun, item = NOUNS[section], models.object_models(section).item
+    noun, item = NOUNS[section], object_models(section).item
 
     def action(summary: str) -> Operation:
-        return Operation(summary, item, body=models.UpstreamAction, body_required=False)
+        return Operation(summary, item, body=UpstreamAction, body_required=False)
 
     async def reply(name: str) -> ResponseReturnValue:
         [found] = await upstreams.with_full_status([await upstreams.objects.read_item((section, name))])
@@ -45,15 +47,15 @@ def add_routes(routes: Blueprint, upstreams: UpstreamAdmin, section: str) -> Non
             return await reply(name)
 
     @routes.get("/<name>/tools")
-    @Operation(f"List the {noun}'s tools", models.list_of(models.Tool), access="auditor")
+    @Operation(f"List the {noun}'s tools", list_of(Tool), access="auditor")
     async def list_tools(name: str) -> Json:
         return {"items": upstreams.objects.tools_of((section, name))}
 
     @routes.get("/<name>/timeline")
     @Operation(
         "List changes of health and of the breaker, pauses and restarts, newest first",
-        models.list_of(models.TimelineEvent),
-        query=models.LimitQuery,
+        list_of(TimelineEvent),
+        query=LimitQuery,
         access="auditor",
     )
     async def read_timeline(name: str) -> Json:
@@ -62,8 +64,8 @@ def add_routes(routes: Blueprint, upstreams: UpstreamAdmin, section: str) -> Non
     @routes.get("/<name>/breaker-history")
     @Operation(
         "List the breaker's changes, newest first",
-        models.list_of(models.BreakerChange),
-        query=models.LimitQuery,
+        list_of(BreakerChange),
+        query=LimitQuery,
         access="auditor",
     )
     async def read_breaker_history(name: str) -> Json:

@@ -84,7 +84,10 @@ def next_key_file(key_file: Path) -> Path:
 def own_key_file(state: State, environ: Mapping[str, str]) -> Path | None:
     """The key file that the gateway keeps beside a SQLite state, unless the operator gives the key."""
     is_given = VARIABLE in environ or FILE_VARIABLE in environ
-    return key_file_for(state) if isinstance(state, Path) and not is_given else None
+    if is_given or not isinstance(state, Path):
+        return None
+    # A link keeps the key apart from the state, and a rotation must not bring it back.
+    return key_file.resolve() if (key_file := key_file_for(state)).is_symlink() else key_file
 
 
 def is_sealed(db: Connection) -> bool:

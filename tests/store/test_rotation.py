@@ -183,6 +183,19 @@ def test_the_key_file_survives_a_crash_at_each_step(tmp_path, monkeypatch):
     assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("*.key*")} == {0o600}
 
 
+def test_a_key_file_that_is_a_link_stays_one(tmp_path):
+    state, elsewhere = tmp_path / "gateway.db", tmp_path / "keys" / "master"
+    add_document(state, {})
+    elsewhere.parent.mkdir()
+    link = encryption.key_file_for(state)
+    old_key = link.rename(elsewhere).read_text()
+    link.symlink_to(elsewhere)
+    rotated = rotation.rotate(state, {}, None)
+    assert list(tmp_path.glob("*.key*")) == [link] and link.is_symlink()
+    assert rotated.retired_key_file.read_text() == old_key != elsewhere.read_text()
+    assert document(state, {}) == b"text"
+
+
 async def test_the_command_leaves_nothing_under_the_old_key(cli, tmp_path):
     state = tmp_path / "gateway.db"
     write_config(tmp_path, config_for())

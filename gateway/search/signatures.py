@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gateway.catalog.schema_inlining import pointer_steps
 from gateway.protocol.jsonrpc import Json
 
 _MAX_DEPTH = 2  # of objects within the arguments or the result
@@ -82,10 +83,10 @@ class _Writer:
         return "{" + ", ".join([*fields, *(["..."] if len(properties) > len(names) else [])]) + "}"
 
     def _resolve(self, reference: str) -> Any:
-        start, *steps = reference[:1000].split("/")
-        node: Any = self._root if start == "#" else None
-        for step in steps:
-            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+        steps = pointer_steps(reference[:1000])
+        node: Any = None if steps is None else self._root
+        for step in steps or ():
+            node = node.get(step) if isinstance(node, dict) else None
         return node
 
 

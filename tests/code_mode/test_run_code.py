@@ -337,12 +337,13 @@ async def test_the_reply_is_marked_untrusted_if_a_result_was(start_gateway, star
 async def test_search_gives_signatures_of_allowed_tools(start_gateway, upstream):
     properties = {
         "state": {"enum": ["open", "closed"]},
-        "labels": {"type": "array", "items": {"type": "string"}},
+        "labels": {"type": "array", "items": {"$ref": "#/$defs/a%20label"}},
     }
+    schema = {"type": "object", "properties": properties, "$defs": {"a label": {"type": "string"}}}
     upstream.add_tool(
         "tickets",
         description="Lists hidden tickets. They come newest first.",
-        inputSchema={"type": "object", "properties": properties, "required": ["state"]},
+        inputSchema=schema | {"required": ["state"]},
         outputSchema={"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]},
     )
     client = await (await start_gateway(with_code(upstream, {"result_budget_tokens": 500}))).connect()

@@ -36,7 +36,7 @@ def restart(name: str, reason: str, config_file: ConfigFile) -> None:
     with Database(summary.state) as database:
         in_console = database.query(console.names).get("servers", ())
         if summary.servers is not None and name not in (*summary.servers, *in_console):
-            raise NotFound(f"there is no server {name[:100]!r}")
+            raise NotFound(f"there is no server {name[:100]!r} (an entry of `apis` has nothing to restart)")
         if not (processes := living_processes(database)):
             raise not_running
         request = database.transact(

@@ -341,7 +341,8 @@ class Fleet:
         if self.upstreams.get(upstream.name) is not upstream:
             return  # an old generation, draining
         self._health_may_have_changed(upstream.name)
-        if self._logged.get(upstream.name) != (status := describe(upstream)):
+        status = describe(upstream, is_checked=upstream.health.is_checked)
+        if self._logged.get(upstream.name) != status:
             self._logged[upstream.name] = status
             level = logging.INFO if upstream.state == "healthy" and not upstream.problem else logging.WARNING
             log.log(level, "server %s: %s", upstream.name, status, extra={UPSTREAM_STATUS: upstream.name})
@@ -419,13 +420,14 @@ class Fleet:
         replaced.set()
 
 
-def describe(upstream: Upstream) -> str:
+def describe(upstream: Upstream, *, is_checked: bool = True) -> str:
     if upstream.state == "circuit_open":
         return f"circuit open: {upstream.health.breaker_reason}"
     if upstream.state != "healthy" or upstream.tools is None:
         return f"{upstream.state}: it {upstream.problem}" if upstream.problem else upstream.state
     count = len(upstream.tools)
-    text = f"healthy, {count} tool{'' if count == 1 else 's'}, {upstream.connector.detail}"
+    state = "healthy" if is_checked else "unchecked"
+    text = f"{state}, {count} tool{'' if count == 1 else 's'}, {upstream.connector.detail}"
     if upstream.problem:
         text = f"serving its last known tools: it {upstream.problem}"
     if unmatched := upstream.settings.unmatched_overrides(tool.name for tool in upstream.tools):

@@ -35,7 +35,8 @@ async def states_of(gateway, route, *kinds):
     return [event["state"] for event in reversed(events) if event["kind"] in kinds]
 
 
-async def test_a_refused_or_failed_call_shows_at_once(start_gateway, service):
+async def test_a_refused_or_failed_call_shows_at_once(start_gateway, service, caplog):
+    caplog.set_level("INFO", "gateway")
     gateway, route = await start_gateway(service.config()), route_of(service)
     client = await gateway.connect()
 
@@ -46,7 +47,8 @@ async def test_a_refused_or_failed_call_shows_at_once(start_gateway, service):
         return status["state"], status["reason"]
 
     is_mcp = hasattr(service, "sessions")
-    assert (await status_of(gateway, route))["state"] == ("healthy" if is_mcp else "unchecked")
+    assert (await status_of(gateway, route))["state"] == (first := "healthy" if is_mcp else "unchecked")
+    assert f"server svc: {first}, " in caplog.text
     assert await after_a_call() == ("healthy", None)
     for status in (401, 403, 500):
         service.answer_with(status)

@@ -1,7 +1,7 @@
 """The tasks extension (SEP-2663), and the tasks of revision 2025-11-25, which it replaces."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
 from gateway.errors import RpcError
@@ -83,7 +83,3 @@ def _milliseconds(value: object) -> int | None:
     if isinstance(value, jsonrpc.Number):
         value = float(value.text)
     return int(value) if isinstance(value, int | float) and 1 < value < _MAX_MS else None
-
-
-def timestamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -9,6 +9,7 @@ from gateway.errors import RpcError
 from gateway.protocol import jsonrpc, tasks
 from gateway.protocol.jsonrpc import Json
 from gateway.store.tasks import UNFINISHED, State
+from gateway.timestamps import iso
 
 MAX_MESSAGE_LENGTH = 1000
 _PREFIX = "tsk_"
@@ -80,8 +81,8 @@ class Task:
         fields = {
             "taskId": self.id,
             "status": status,
-            "createdAt": tasks.timestamp(self.created_at),
-            "lastUpdatedAt": tasks.timestamp(self.updated_at),
+            "createdAt": iso(self.created_at),
+            "lastUpdatedAt": iso(self.updated_at),
             "ttlMs": round(1000 * (self.expires_at - self.created_at)),
             "pollIntervalMs": self.subject.poll_ms,
         }

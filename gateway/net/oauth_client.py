@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus, urlencode
 
 from gateway.errors import UpstreamFailure
+from gateway.net.basic_auth import basic_authorization
 from gateway.net.http_client import bad_response
 from gateway.net.json_client import JsonClient, JsonReply
 
@@ -77,8 +78,8 @@ class TokenEndpoint:
     async def _post(self, form: Mapping[str, str | None], secret_in_body: bool) -> JsonReply:
         fields, headers = dict(form), {"content-type": "application/x-www-form-urlencoded"}
         if self.client_secret is not None and not secret_in_body:
-            pair = f"{quote_plus(self.client_id)}:{quote_plus(self.client_secret)}"
-            headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+            user, password = quote_plus(self.client_id), quote_plus(self.client_secret)
+            headers["authorization"] = basic_authorization(user, password)
         else:
             fields |= {"client_id": self.client_id, "client_secret": self.client_secret}
         body = with_query("", fields)[1:].encode()

@@ -1,12 +1,12 @@
 """Where an HTTP upstream is, and how the gateway identifies itself to it."""
 
-import base64
 import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from gateway.config.model import Api, Server
 from gateway.errors import UpstreamFailure
+from gateway.net.basic_auth import basic_authorization
 from gateway.net.http_client import HttpPool, Reply, Url, bad_response
 from gateway.net.proxy import proxy_for
 from gateway.net.tls import client_cert_of
@@ -34,8 +34,9 @@ class Endpoint:
         if isinstance(settings, Server) and settings.auth_header:
             self._headers["authorization"] = settings.auth_header.get_secret_value()
         elif self.url.userinfo:
-            credentials = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
-            self._headers.setdefault("authorization", f"Basic {credentials}")
+            self._headers.setdefault(
+                "authorization", basic_authorization(self.url.username, self.url.password)
+            )
         self._configured = dict(self._headers)
         with suppress(UpstreamFailure):  # each request reports it
             if proxy := proxy_for(settings.proxy, self.url):

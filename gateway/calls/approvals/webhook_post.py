@@ -1,6 +1,5 @@
 """One POST to a webhook, signed if it has a secret."""
 
-import base64
 import hmac
 import time
 
@@ -9,6 +8,7 @@ from pydantic import SecretStr
 
 from gateway.config.model import Webhook
 from gateway.errors import UpstreamFailure
+from gateway.net.basic_auth import basic_authorization
 from gateway.net.http_client import HttpPool, Url
 from gateway.net.proxy import ProxySetting
 
@@ -23,9 +23,7 @@ def signed_headers(url: Url, secret: SecretStr | None, body: bytes) -> dict[str,
         signature = hmac.digest(secret.get_secret_value().encode(), signed, "sha256").hex()
         headers |= {"x-gateway-timestamp": timestamp, "x-gateway-signature": f"sha256={signature}"}
     if url.userinfo:
-        headers["authorization"] = (
-            "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-        )
+        headers["authorization"] = basic_authorization(url.username, url.password)
     return headers
 
 

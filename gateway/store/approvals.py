@@ -8,6 +8,7 @@ from typing import Any
 from gateway.policy.approval import OPEN, SPENT, TRANSITIONS, Approver, ApproverLists, Event, State
 from gateway.policy.labels import Deliveries, Delivery
 from gateway.store import events
+from gateway.store.connection import placeholders
 from gateway.store.db import Connection
 
 MAX_UNDELIVERED_BYTES_PER_KEY = 64 * 1024 * 1024
@@ -69,7 +70,7 @@ _CHECKED = {None: "", True: " AND checked_at IS NOT NULL", False: " AND checked_
 
 
 def _in_clause(values: Collection[object]) -> str:
-    return f"IN ({', '.join('?' * len(values))})"
+    return f"IN ({placeholders(values)})"
 
 
 def _select(db: Connection, condition: str, *values: Any) -> list[Approval]:
@@ -207,7 +208,7 @@ def insert(db: Connection, approval: Approval, sealed: str) -> None:
     deliveries = json.dumps(approval.deliveries) if approval.deliveries else None
     encoded = {"approvers": _encode_lists(approval.approvers), "deliveries": deliveries}
     values = (*(vars(approval) | encoded).values(), sealed)
-    db.execute(f"INSERT INTO approvals ({_COLUMNS}, sealed) VALUES ({', '.join('?' * len(values))})", values)
+    db.execute(f"INSERT INTO approvals ({_COLUMNS}, sealed) VALUES ({placeholders(values)})", values)
     _record_event(db, "approval_requested", approval, **_caller_of(approval))
 
 

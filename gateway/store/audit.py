@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, get_args
 
 from gateway.errors import FailureCode
 from gateway.store import result_sizes, traffic
-from gateway.store.connection import Connection, insert_rows
+from gateway.store.connection import Connection, insert_rows, placeholders
 from gateway.store.result_sizes import LARGE_BYTES, ResultSize
 
 OUTCOMES: tuple[str, ...] = (
@@ -88,7 +88,7 @@ def calls(db: Connection, filters: Mapping[str, Any], limit: int) -> list[tuple[
     clauses, values = ["1 = 1"], list[Any]()
     for name, value in filters.items():
         if (name, value) == ("outcome", FAILED):
-            clauses.append(f"outcome NOT IN ({', '.join('?' * len(traffic.NOT_ERRORS))})")
+            clauses.append(f"outcome NOT IN ({placeholders(traffic.NOT_ERRORS)})")
             values.extend(traffic.NOT_ERRORS)
         else:
             clauses.append(_FILTERS[name])

@@ -1,6 +1,6 @@
 """The interface that both engines give to store functions, whose SQL has `?` for each value, and no other `?`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
 
@@ -74,11 +74,16 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def placeholders(values: Sized) -> str:
+    """`?, ?, ?`, with one for each value."""
+    return ", ".join("?" * len(values))
+
+
 def insert_rows(
     db: Connection, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], ending: str = ""
 ) -> None:
     """Many rows to a statement, since each statement has to take the GIL back from the event loop."""
-    row = f"({', '.join('?' * len(columns))})"
+    row = f"({placeholders(columns)})"
     for batch in batches(rows, MAX_PARAMETERS // len(columns)):
         db.execute(
             f"INSERT INTO {table} ({', '.join(columns)}) VALUES {', '.join([row] * len(batch))} {ending}",

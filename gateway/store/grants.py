@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from gateway.store import accounts, approvals, people
-from gateway.store.connection import insert_rows
+from gateway.store.connection import insert_rows, placeholders
 from gateway.store.db import Connection
 from gateway.store.people import Person
 
@@ -71,7 +71,7 @@ def of_family(db: Connection, family: str) -> Grant | None:
 
 def of_people(db: Connection, person_ids: Collection[str], now: float) -> list[Grant]:
     """Their live grants, oldest first. Give at most a few hundred ids."""
-    among = ", ".join("?" * len(person_ids)) or "NULL"
+    among = placeholders(person_ids) or "NULL"
     return _grants(db, f"person_id IN ({among}) AND expires_at > ? ORDER BY created_at", *person_ids, now)
 
 
@@ -88,7 +88,7 @@ def changed_since(db: Connection, version: int, limit: int, now: float) -> list[
         states[grant.person_id].grants.append(grant)
         owners[grant.id] = states[grant.person_id]
     if owners:
-        theirs = f"SELECT id FROM grants WHERE person_id IN ({', '.join('?' * len(states))})"
+        theirs = f"SELECT id FROM grants WHERE person_id IN ({placeholders(states)})"
         for token in _tokens(
             db, f"kind = 'access' AND expires_at > ? AND grant_id IN ({theirs})", now, *states
         ):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gateway.policy.labels import Delivery
 from gateway.store import events
-from gateway.store.connection import MAX_PARAMETERS, Connection, batches, insert_rows
+from gateway.store.connection import MAX_PARAMETERS, Connection, batches, insert_rows, placeholders
 
 
 class LabelRow(NamedTuple):
@@ -48,7 +48,7 @@ def by_holder(db: Connection, holders: Collection[str]) -> dict[str, list[LabelR
     """With the rows that have ended, and are not pruned yet."""
     found: dict[str, list[LabelRow]] = {holder: [] for holder in holders}
     for some in batches(holders, MAX_PARAMETERS):
-        query = f"SELECT {_COLUMNS} FROM labels WHERE holder IN ({', '.join('?' * len(some))})"
+        query = f"SELECT {_COLUMNS} FROM labels WHERE holder IN ({placeholders(some)})"
         for row in db.execute(query, some).fetchall():
             found[row[0]].append(LabelRow(*row))
     return found

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gateway.config.database_url import State
 from gateway.errors import Conflict, StateError, UsageError
 from gateway.store import encryption, events, locks, meta
+from gateway.store.connection import placeholders
 from gateway.store.db import Connection, Database
 from gateway.store.encryption import Sealer
 from gateway.store.leases import LEASE_SECS, Lease
@@ -177,7 +178,7 @@ def _pages(db: Connection, name: str, table: Table) -> Iterator[list[Row]]:
     while rows := db.execute(f"{select}{after} ORDER BY {key} LIMIT {_ROWS_PER_PAGE}", last).fetchall():
         yield [dict(zip(columns, row, strict=True)) for row in rows]
         last = rows[-1][: len(table.primary_key)]
-        after = f" AND ({key}) > ({', '.join('?' * len(last))})"
+        after = f" AND ({key}) > ({placeholders(last)})"
 
 
 def erase_free_pages(file: Path) -> None:

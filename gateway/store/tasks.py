@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from gateway.store.connection import Connection
+from gateway.store.connection import Connection, placeholders
 
 # `cancelling` is a task that its caller has cancelled, and need not ask about again.
 State = Literal["working", "cancelling", "completed", "failed", "cancelled"]
@@ -71,9 +71,7 @@ def add(db: Connection, task: TaskRow, sealed_arguments: str, quotas: Quotas) ->
     if db.execute(query).fetchone()[0] + task.stored_bytes > quotas.bytes_in_all:
         return False
     values = (*task, sealed_arguments)
-    db.execute(
-        f"INSERT INTO tasks ({_COLUMNS}, sealed_content) VALUES ({', '.join('?' * len(values))})", values
-    )
+    db.execute(f"INSERT INTO tasks ({_COLUMNS}, sealed_content) VALUES ({placeholders(values)})", values)
     _make_room(db, task, quotas)
     return True
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.catalog.names import digest_suffix
-from gateway.catalog.schema_inlining import inline_references, pointer_steps
+from gateway.catalog.schema_inlining import inline_references
 from gateway.catalog.schema_repair import has_type, repaired
 from gateway.errors import CallFailure
+from gateway.protocol.json_pointer import pointer_steps
 from gateway.protocol.schema_vocabulary import (
     ALTERNATIVES,
     COMBINATORS,

@@ -2,8 +2,8 @@
 
 import json
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from gateway.protocol.json_pointer import pointer_steps
 from gateway.protocol.schema_vocabulary import DEFINITIONS, SCHEMA_MAPS, SUBSCHEMAS
 
 Schema = dict[str, Any]
@@ -29,13 +29,6 @@ def inline_references(root: Schema) -> Schema:
         return _Inliner(root).inline()
     except _CannotInline:
         return root
-
-
-def pointer_steps(reference: str) -> list[str] | None:
-    """The path that a reference names, if it is a JSON Pointer into its own document."""
-    if reference != "#" and not reference.startswith("#/"):
-        return None
-    return [step.replace("~1", "/").replace("~0", "~") for step in unquote(reference).split("/")[1:]]
 
 
 class _CannotInline(Exception):

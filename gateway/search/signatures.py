@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from gateway.catalog.schema_inlining import pointer_steps
+from gateway.protocol.json_pointer import pointer_steps
 from gateway.protocol.jsonrpc import Json
 
 _MAX_DEPTH = 2  # of objects within the arguments or the result

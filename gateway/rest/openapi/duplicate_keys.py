@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from gateway.config.yaml_reader import RepeatedKey
+from gateway.protocol.json_pointer import split_fragment
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.schema_vocabulary import DEFINITIONS, PROPERTY_MAPS
 from gateway.rest.openapi.references import Unsupported, file_of, resolve_pointer
@@ -59,7 +59,6 @@ def duplicates_in_request(root: Json, start: Any, skipped: Collection[str]) -> I
 
 def _duplicates_along_pointer(root: Json, reference: str) -> Iterator[RepeatedKey]:
     node = file_of(root, reference)
-    for step in unquote(reference.partition("#")[2]).split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
+    for name in split_fragment(reference)[1:]:
         yield from duplicates_among(node, (name,))
         node = node[int(name) if isinstance(node, list) else name]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
 from gateway.config.model import OptIn
+from gateway.protocol.json_pointer import split_fragment
 from gateway.protocol.jsonrpc import Json
 
 MAX_CHAIN = 100
@@ -55,12 +55,12 @@ def resolve_pointer(root: Json, reference: Any) -> Any:
     if not isinstance(reference, str):
         raise Unsupported("a $ref is not text", "in YAML, put quotes around it: # starts a comment")
     node = file_of(root, reference)
-    first, *steps = unquote(reference.partition("#")[2]).split("/")
+    first, *steps = split_fragment(reference)
     if first:
         raise Unsupported(f"the reference {quoted(reference)} is not a JSON pointer")
     try:
         for step in steps:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+            node = node[int(step) if isinstance(node, list) else step]
     except (LookupError, TypeError, ValueError):
         raise Unsupported(f"the reference {quoted(reference)} leads nowhere") from None
     return node

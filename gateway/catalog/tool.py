@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from gateway.catalog import view_uris
 from gateway.catalog.rest_operation import Operation
-from gateway.pacing import Steps, run_at_once
+from gateway.pacing import Steps
 from gateway.policy.approval import Approver, ApproverLists
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
@@ -131,13 +131,6 @@ class ToolReader:
                 self._warn(f"skipped a second, different tool named {name!r}")
         self._last = found
         tools += [found[name][1] for name in sorted(found)]
-
-
-def read_tools(server: str, listed: Iterable[Any], warn: Callable[[str], None]) -> list[Tool]:
-    """`ToolReader.read`, all at once."""
-    tools: list[Tool] = []
-    run_at_once(ToolReader(server, warn).read(listed, tools))
-    return tools
 
 
 def _clean_definition(raw: Json) -> Json:

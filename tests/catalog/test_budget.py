@@ -8,14 +8,21 @@ from gateway.catalog.budget import without_descriptions
 from gateway.catalog.catalog import Catalog
 from gateway.catalog.groups import GroupPolicy
 from gateway.catalog.server_tools import ServerTools
-from gateway.catalog.tool import read_tools
+from gateway.catalog.tool import ToolReader
 from gateway.config.model import KeyGroup, Server
+from gateway.pacing import run_at_once
+
+
+def read_tools(server, listed):
+    tools = []
+    run_at_once(ToolReader(server, print).read(listed, tools))
+    return tools
 
 
 def server_tools(name, priority, descriptions):
     entry = {"endpoint": "http://127.0.0.1/", "priority": priority, "tools": {"t0": {"approval": "required"}}}
     listed = [{"name": f"t{number}", "description": text} for number, text in enumerate(descriptions)]
-    return ServerTools(name, Server(**entry), read_tools(name, listed, print))
+    return ServerTools(name, Server(**entry), read_tools(name, listed))
 
 
 def listed(servers, tokens, is_modern=True, **group):
@@ -77,7 +84,7 @@ def test_a_larger_priority_loses_descriptions_then_tools_before_a_smaller_loses_
 def test_a_tool_that_can_never_fit_costs_the_others_nothing():
     giant = {"name": "giant", "inputSchema": {"type": "object", "enum": [{"a": "x" * 5000}]}}
     vital = ServerTools(
-        "vital", Server(endpoint="http://127.0.0.1/", priority=1), read_tools("vital", [giant], print)
+        "vital", Server(endpoint="http://127.0.0.1/", priority=1), read_tools("vital", [giant])
     )
     assert listed([vital, server_tools("minor", 900, ["kept"])], 400)[-1]["description"] == "kept"
 

@@ -26,6 +26,8 @@ from gateway.config.database_url import PostgresUrl, State
 from gateway.policy.acl import pattern_problem
 from gateway.policy.rules import schema_problem
 
+KIB = 1024
+MIB = 1024 * KIB
 PROXY_WORDS = ("env", "none")
 MIN_KEY_LENGTH = 16
 MAX_URL_LENGTH = 4096

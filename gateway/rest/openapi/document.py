@@ -10,7 +10,7 @@ from typing import Any
 from gateway.catalog.tool import MAX_NAME_LENGTH
 from gateway.config.document import describe_location, read_document
 from gateway.config.model import MIB
-from gateway.config.model import READ_METHODS as READ_METHODS
+from gateway.config.upstreams import READ_METHODS as READ_METHODS
 from gateway.config.yaml_reader import Location, RepeatedKey
 from gateway.errors import ConfigError, Problem
 from gateway.protocol.jsonrpc import Json

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import yaml
 
-from gateway.config.model import OptIn
+from gateway.config.upstreams import OptIn
 from gateway.protocol.jsonrpc import Json
 from gateway.rest.openapi.base_url import insecure_reason, server_url
 from gateway.rest.openapi.compiler import compile_operation

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gateway.catalog.rest_operation import Parameter, Style
-from gateway.config.model import MAX_SCHEMA_BYTES, OptIn
+from gateway.config.upstreams import MAX_SCHEMA_BYTES, OptIn
 from gateway.config.values import RESERVED_HEADERS
 from gateway.protocol.jsonrpc import Json
 from gateway.rest.openapi.document import DocumentOperation

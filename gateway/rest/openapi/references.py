@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gateway.config.model import OptIn
+from gateway.config.upstreams import OptIn
 from gateway.protocol.json_pointer import split_fragment
 from gateway.protocol.jsonrpc import Json
 

@@ -82,7 +82,7 @@ def _as_setting(key: StoredKey) -> AccessKey:
 
 def _summarize(gains_given: Callable[[_Listed], list[str]], listed: _Listed) -> Json:
     gains = gains_given({})
-    # Patterns say it all, but names are easier to judge while there are few.
+    # Patterns cover every gain, but a short list of tool names is easier to judge.
     if 0 < len(gains) <= _FEW_LINES and len(named := gains_given(listed)) <= _FEW_LINES:
         gains = named
     return {"widens": bool(gains), "gains": gains[:_MOST_LINES], "more_gains": len(gains[_MOST_LINES:])}

@@ -188,7 +188,7 @@ def _schemas_of(rule: Rule) -> str:
 
 def _may_be_looser(old: list[_Step], new: list[_Step]) -> bool:
     """Whether one call could stop at a step of each list, and get a looser outcome at the new one."""
-    # A call that matches a step gets no further in the other list than the first step that this implies.
+    # A call that matches a step also matches each step that it implies in the other list, so it stops by the first.
     last_in_new, last_in_old = _first_implied(old, new), _first_implied(new, old)
     return any(
         after.outcome.is_looser_than(before.outcome) and j <= last_in_new[i] and i <= last_in_old[j]

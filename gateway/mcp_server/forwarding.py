@@ -228,7 +228,7 @@ class Forwarder:
             while True:
                 await client.gone.wait()
                 rpc.send({"gone": True})
-                # A client that resumes its stream has a new `gone`. That is too rare for an event on every client.
+                # Resuming a stream replaces `gone`. That is rare, so poll rather than give every client an event.
                 while client.gone.is_set():  # noqa: ASYNC110
                     await trio.sleep(_RETURN_CHECK_SECS)
                 rpc.send({"gone": False})

@@ -20,9 +20,9 @@ KEEP_SECS = 60
 LAST = "end"  # in place of a number, in the id of a stream's response
 
 _SWEEP_SECS = 5
-# Of a running call's messages. While its client seems connected, only those that may be on their way matter.
+# How much of a running call's messages is kept. A client that seems connected can miss only those in transit.
 _CONNECTED_BYTES, _CUT_BYTES = 16 * 1024, 256 * 1024
-# Of one caller's streams that seem to have arrived. Nearly all have, so they must not crowd out other replies.
+# How much is kept of one caller's fully written streams. Few are resumed, so they must not crowd out replies.
 _WRITTEN_BYTES = 512 * 1024
 _EVENT_OVERHEAD_BYTES, _STREAM_OVERHEAD_BYTES = 150, 1500
 _MAX_REQUEST_ID_BYTES = 64
@@ -171,7 +171,7 @@ class Replays:
         self._bus = bus
         self._budget = budget
         self._logs: dict[str, ReplayLog] = {}
-        # Both by caller and by whether the stream was cut. A stream that was not never displaces one that was.
+        # Keyed by caller and by whether the stream was cut, so a fully written stream never displaces a cut one.
         self._ended: dict[tuple[str, bool], dict[ReplayLog, float]] = {}  # oldest first, with its expiry
         self._ended_bytes: Counter[tuple[str, bool]] = Counter()
         self._total_bytes: Counter[bool] = Counter()

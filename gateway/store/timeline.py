@@ -11,7 +11,7 @@ from gateway.store import meta
 from gateway.store.connection import Connection, insert_rows
 
 MAX_EVENTS = 1000  # of each kind for one upstream, so that a flapping one cannot push out its pauses
-MAX_REASON_LENGTH = 500  # that an administrator gives
+MAX_REASON_LENGTH = 500  # of the reason that an administrator gives
 
 Kind = Literal["health", "breaker", "pause", "restart"]
 

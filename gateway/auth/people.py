@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import trio
 
@@ -22,6 +23,7 @@ from gateway.store.people import Person
 NO_GROUP = "none of its holder's groups is mapped to a key group"
 _PAGE = 200
 _BEARER = re.compile(r"mg[tp]_([0-9]{1,18})_")
+_principal = lru_cache(maxsize=1024)(Principal)  # making one for each call would be 1% of its cost
 
 
 def new_bearer_token(grant: Grant, version: int) -> str:
@@ -144,7 +146,7 @@ class People:
             raise InvalidToken("it has expired or was revoked")
         holder = self._admit(grant.person_id)
         self.last_uses[grant.person_id, grant.id] = now
-        return Principal(
+        return _principal(
             "person",
             grant.person_id,
             holder.person.name,

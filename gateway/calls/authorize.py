@@ -230,8 +230,10 @@ class Authorizer:
         for _ in range(_MAX_DECISIONS):
             judged, read = exposed, None
             if exposed.after_labels:
-                read = await self._labels.held_by(request.principal) + earlier
-                exposed = self._find_anew(request, exposed.tool.dotted)  # it may have changed during a wait
+                if (read := self._labels.cached_for(request.principal)) is None:
+                    read = await self._labels.held_by(request.principal)
+                    exposed = self._find_anew(request, exposed.tool.dotted)  # it may have changed meanwhile
+                read += earlier
                 judged = exposed.for_labels(labels_in(read))
             if (decision := decide_if_cheap(judged, arguments)) is not None:
                 return self._authorized(request, exposed, arguments, decision, read)

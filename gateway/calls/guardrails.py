@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import trio
@@ -60,6 +61,7 @@ class Guardrails:
         self._checks: dict[str, OutsideCheck] = {}
         self._retired: list[OutsideCheck] = []
         self._compiled: dict[tuple[tuple[str, ...], ...], _Settings] = {}
+        self._of_group = lru_cache(maxsize=1024)(self._look_up)
         self._is_used = False
 
     def configure(self, config: Config) -> None:
@@ -70,6 +72,7 @@ class Guardrails:
             self._checks[name] = earlier.pop(name) if is_same else OutsideCheck(name, settings, config.proxy)
         self._retired += earlier.values()
         self._patterns, self._compiled = config.detectors, {}
+        self._of_group.cache_clear()
         self._is_used = bool({self._compile(group) for group in config.key_groups.values()} - {_NONE})
 
     async def run(self) -> NoReturn:
@@ -86,9 +89,10 @@ class Guardrails:
                 await check.pool.close()
 
     def _of(self, principal: Principal) -> _Settings:
-        if not self._is_used:
-            return _NONE
-        return self._compile(self._fleet.view(self._authenticator.refreshed(principal)).group.settings)
+        return self._of_group(self._authenticator.refreshed(principal).group) if self._is_used else _NONE
+
+    def _look_up(self, group: str) -> _Settings:
+        return self._compile(self._fleet.catalog.view(group).group.settings)
 
     def _compile(self, group: KeyGroup) -> _Settings:
         key = group.redact, group.refuse, group.checks

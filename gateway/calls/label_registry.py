@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -73,9 +74,26 @@ class _Write(_Batch):
     is_retry: bool = False
 
 
+class _Rows:
+    """One holder's rows. Every call asks for their deliveries, and rarely has one of them ended."""
+
+    __slots__ = ("_deliveries", "_ends", "_first_end")
+
+    def __init__(self, rows: list[LabelRow]) -> None:
+        self._deliveries = tuple(row.delivery for row in rows)
+        self._ends = [row.covers_until for row in rows]
+        self._first_end = min(self._ends, default=math.inf)
+
+    def deliveries(self, since: float) -> Deliveries:
+        if self._first_end > since:
+            return self._deliveries
+        return tuple(compress(self._deliveries, (end > since for end in self._ends)))
+
+
 @dataclass
 class _Read(_Batch):
-    rows: dict[str, list[LabelRow]] = field(default_factory=dict)  # by holder
+    holders: set[str] = field(default_factory=set)
+    rows: dict[str, _Rows] = field(default_factory=dict)
 
 
 @dataclass
@@ -98,7 +116,7 @@ class LabelRegistry:
         self._leases: dict[Mark, float] = {}  # when each ends, on the monotonic clock
         self._next_write, self._next_read = _Write(), _Read()
         self._backlogs: dict[Mark, _Backlog] = {}
-        self._rows: dict[str, list[LabelRow]] = {}  # by holder; used only while no other process can write
+        self._rows: dict[str, _Rows] = {}  # by holder; used only while no other process can write
         self._changes = 0
         self._writing = trio.Lock()
         self._pruned_at = -math.inf
@@ -204,29 +222,33 @@ class LabelRegistry:
             else:
                 self._enqueue([mark], self._backlogs[mark].name, is_retry=True)
 
+    def cached_for(self, holder: str) -> Deliveries | None:
+        """What `held_by` gives, if that takes no wait."""
+        return rows.deliveries(self._since()) if (rows := self._rows.get(holder)) else None
+
     async def held_by(self, holder: str) -> Deliveries:
         """Everything that has reached this holder within `label_secs`, through any process."""
-        if (rows := self._rows.get(holder)) is None:
-            batch = self._next_read
-            batch.rows[holder] = []
-            batch.wanted.set()
-            await batch.ended.wait()
-            if batch.error:
-                raise StateError(str(batch.error))
-            rows = batch.rows[holder]
-        since = self._since()
-        return tuple(row.delivery for row in rows if row.covers_until > since)
+        if (cached := self.cached_for(holder)) is not None:
+            return cached
+        batch = self._next_read
+        batch.holders.add(holder)
+        batch.wanted.set()
+        await batch.ended.wait()
+        if batch.error:
+            raise StateError(str(batch.error))
+        return batch.rows[holder].deliveries(self._since())
 
     async def _read_forever(self) -> NoReturn:
         while True:
             await self._next_read.wanted.wait()
             batch, self._next_read, changes = self._next_read, _Read(), self._changes
             try:
-                batch.rows = await self._database.read(labels.by_holder, batch.rows.keys())
+                found = await self._database.read(labels.by_holder, batch.holders)
             except StateError as error:
                 log.error("labels cannot be read: %s", error)
                 batch.error = error
             else:
+                batch.rows = {holder: _Rows(rows) for holder, rows in found.items()}
                 if self._is_alone and changes == self._changes:
                     if len(self._rows) >= _MAX_CACHED_HOLDERS:
                         self._rows.clear()

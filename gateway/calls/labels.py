@@ -76,6 +76,9 @@ class LabelStep:
         else:
             send(message)
 
+    def cached_for(self, principal: Principal) -> Deliveries | None:
+        return self.registry.cached_for(holder_of(principal))
+
     async def held_by(self, principal: Principal) -> Deliveries:
         """What the rules need to know. Raises CallFailure."""
         try:

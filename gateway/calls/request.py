@@ -49,10 +49,10 @@ class Request:
     takes_task: bool = False  # whether it may be answered with a task
     task: Task | None = None  # set once its task is stored
     from_view: bool = False  # it named its tool as only an MCP Apps view does
+    is_modern: bool = field(init=False)
 
-    @property
-    def is_modern(self) -> bool:
-        return self.revision == revisions.MODERN
+    def __post_init__(self) -> None:
+        self.is_modern = self.revision == revisions.MODERN
 
     @property
     def is_from_host(self) -> bool:

@@ -49,7 +49,15 @@ class ExposedTool:
 
     def for_labels(self, held: Labels) -> "ExposedTool":
         """The tool with only those rules that can match for a caller who holds these labels."""
-        return self if self.after_labels <= held else replace(self, rules=for_labels(self.rules, held))
+        if (held := held & self.after_labels) == self.after_labels:
+            return self
+        if (narrowed := self._narrowed.get(held)) is None:
+            narrowed = self._narrowed[held] = replace(self, rules=for_labels(self.rules, held))
+        return narrowed
+
+    @cached_property
+    def _narrowed(self) -> "dict[Labels, ExposedTool]":
+        return {}
 
     @cached_property
     def _reshaped(self) -> PortableSchema:

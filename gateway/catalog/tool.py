@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from gateway.catalog import view_uris
@@ -77,7 +78,7 @@ class Tool:
     def says_read_only(self) -> bool:
         return self.definition.get("annotations", {}).get("readOnlyHint") is True
 
-    @property
+    @cached_property
     def dotted(self) -> str:
         return f"{self.server}.{self.name}"
 

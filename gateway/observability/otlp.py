@@ -1,6 +1,5 @@
 """OTLP over HTTP. The SDK's own exporter blocks a thread and knows nothing of the `proxy` setting."""
 
-import base64
 import gzip
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 
 from gateway.errors import UpstreamFailure
+from gateway.net.basic_auth import basic_authorization
 from gateway.net.http_client import HttpPool, Url
 from gateway.observability.event import Event
 from gateway.observability.export_queue import Delivery
@@ -49,8 +49,7 @@ class OtlpExporter(Generic[T]):
         if receiver.gzip:
             self._headers["content-encoding"] = "gzip"
         if url.userinfo:
-            pair = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-            self._headers.setdefault("authorization", f"Basic {pair}")
+            self._headers.setdefault("authorization", basic_authorization(url.username, url.password))
         self._pool = HttpPool(
             url, receiver.ca_file, receiver.proxy, client_cert=receiver.client_cert, also_public=True
         )

@@ -26,7 +26,7 @@ Deliveries = tuple[Delivery, ...]
 
 
 def labels_in(deliveries: Iterable[Delivery]) -> Labels:
-    return frozenset(delivery.label for delivery in deliveries)
+    return frozenset([delivery.label for delivery in deliveries])
 
 
 def latest(deliveries: Iterable[Delivery], labels: Collection[str]) -> Deliveries:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -145,7 +146,7 @@ def _round_numbers(root: list[Any], to_float: Callable[[str], float | None]) -> 
 
 def _decode(decoder: json.JSONDecoder, data: bytes, max_depth: int, errors: str = "strict") -> Any:
     try:
-        value = decoder.decode(data.decode("utf-8-sig", errors))
+        value = decoder.decode(data.removeprefix(BOM_UTF8).decode(errors=errors))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8") from None
     except RecursionError:
@@ -301,7 +302,8 @@ def response(request_id: RequestId, result: Json) -> Json:
 def encode_response(request_id: RequestId, result: Json | bytes) -> bytes:
     """A response whose result may already be encoded, as cached lists are."""
     if isinstance(result, bytes):
-        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (encode(request_id), result)
+        encoded_id = b"%d" % request_id if type(request_id) is int else encode(request_id)
+        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (encoded_id, result)
     return encode(response(request_id, result))
 
 

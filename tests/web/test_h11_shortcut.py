@@ -4,7 +4,7 @@ import random
 
 import h11
 
-from gateway.web.http.h11_shortcut import H11Shortcut
+from gateway.web.http.h11_shortcut import END, H11Shortcut, OkHead
 
 FIRST_LINES = [
     b"GET / HTTP/1.1",
@@ -20,7 +20,12 @@ LINES = [
     *(b" A: b", b"A: \xe9", b"A: \0", b"A: b\nB: c", b"A: b\rB: c", b"A B: c", b"A_b: c", b": b", b""),
 ]  # fmt: skip
 LENGTH = (b"Content-Length", b"2")
-HEAD, END = h11.Response(status_code=200, headers=[LENGTH, (b"A", b"b")]), h11.EndOfMessage()
+HEAD = OkHead([LENGTH, (b"A", b"b")])
+ODD_FIELDS = [
+    *((b"connection", b"close"), (b"transfer-encoding", b"chunked"), (b"content-length", b"3"), (b"Host", b"a")),
+    *((b"A", value) for value in (b"b\r\nB: c", b"b\nB: c", b"b\r", b"\0", b" b", b"b ", b"", b"\xe9")),
+    *((name, b"b") for name in (b"", b"A B", b"A: b\r\nB", b"A: b", b"A_b")),
+]  # fmt: skip
 REPLIES = [
     [HEAD, h11.Data(b"o"), h11.Data(b"k"), END],
     [HEAD, h11.Data(b"o"), END],
@@ -29,13 +34,8 @@ REPLIES = [
     [HEAD, h11.Data(b"ok"), END, END],
     [h11.Data(b"ok")],
     [h11.Response(status_code=204, headers=[LENGTH]), END],
-    *(
-        [h11.Response(status_code=200, headers=headers), h11.Data(b"ok"), END]
-        for headers in (
-            [],
-            *([LENGTH, each] for each in [("connection", "close"), ("transfer-encoding", "chunked")]),
-        )
-    ),
+    *([OkHead(fields), h11.Data(b"ok"), END] for fields in ([], [(b"content-length", b"+2")])),
+    *([OkHead([LENGTH, field]), h11.Data(b"ok"), END] for field in ODD_FIELDS),
 ]
 
 
@@ -80,7 +80,9 @@ def take(connection, step):
     try:
         if isinstance(step, bytes):
             return connection.receive_data(step)
-        if isinstance(step, h11.Event):
+        if isinstance(step, OkHead) and isinstance(connection, h11.Connection):
+            step = h11.Response(status_code=200, headers=step.fields)
+        if isinstance(step, h11.Event | OkHead):
             return connection.send(step)
         if step == "read":
             return read(connection)

@@ -1,7 +1,7 @@
 """An MCP client that reconnects when its server restarts or drops the session."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
 import trio
@@ -37,6 +37,22 @@ class ClientOptions:
     on_stream_gap: Callable[[McpSession], None] = lambda _: None
 
 
+class _InUse:
+    """Every call has one, and a generator would cost more."""
+
+    __slots__ = ("_client",)
+
+    def __init__(self, client: "McpClient") -> None:
+        self._client = client
+
+    def __enter__(self) -> None:
+        self._client.in_use += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._client.in_use -= 1
+        self._client.last_used = trio.current_time()
+
+
 class McpClient:
     """A reconnecting MCP client. It connects on first use, and keeps a notification stream open."""
 
@@ -63,15 +79,9 @@ class McpClient:
         self._connecting = trio.Lock()
         self._connect_failure: UpstreamFailure | None = None
 
-    @contextmanager
-    def keep_alive(self) -> Iterator[None]:
+    def keep_alive(self) -> AbstractContextManager[None]:
         """Keep the client from counting as idle during the block."""
-        self.in_use += 1
-        try:
-            yield
-        finally:
-            self.in_use -= 1
-            self.last_used = trio.current_time()
+        return _InUse(self)
 
     async def request(self, request: UpstreamRequest) -> Json:
         """Send a request. Retry once, and only if the server clearly rejected it without running it."""

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import h11
 
@@ -20,16 +20,22 @@ _FIELD = re.compile(rb"^([-0-9A-Za-z]++): (?! )([ -~]*+)(?<! )\r\n", re.MULTILIN
 _HEAD = re.compile(rb"POST (/[!-~]*+) HTTP/1\.1\r\n((?:[^\r\n]++\r\n)++)\r\n")
 _UNUSUAL_IN_REQUEST = frozenset({b"transfer-encoding", b"expect", b"upgrade"})
 _UNUSUAL_IN_REPLY = frozenset({b"transfer-encoding", b"connection", b"host"})
-_END = h11.EndOfMessage()
+END = h11.EndOfMessage()
 
 
-class _Post(h11.Request):
+class Post(h11.Request):
     """Its parts are already checked, and its headers are a list, which is quicker to read than h11's own class."""
 
     def __init__(self, target: bytes, headers: list[tuple[bytes, bytes]]) -> None:
         parts = {"method": b"POST", "target": target, "headers": headers, "http_version": b"1.1"}
         for name, value in parts.items():
             object.__setattr__(self, name, value)
+
+
+class OkHead(NamedTuple):
+    """The head of a 200 reply. Its headers are unchecked, since h11 takes longer over that than the shortcut."""
+
+    fields: list[tuple[bytes, bytes]]
 
 
 class H11Shortcut:
@@ -96,7 +102,7 @@ class H11Shortcut:
         ):
             return False
         self._unreceived, self._unsent, self._is_done = int(length), None, False
-        self._events.append(_Post(head[1], fields))
+        self._events.append(Post(head[1], fields))
         self._add_body(data[head.end() :])
         return True
 
@@ -111,7 +117,7 @@ class H11Shortcut:
         if data:
             self._events.append(h11.Data(data))
         if not self._unreceived:
-            self._events.append(_END)
+            self._events.append(END)
 
     def next_event(self) -> object:
         if not self._calls:
@@ -119,36 +125,42 @@ class H11Shortcut:
         self._calls.append(self._h11.next_event)
         return self._events.popleft() if self._events else h11.NEED_DATA
 
-    def send(self, event: h11.Event) -> bytes | None:
+    def send(self, event: h11.Event | OkHead) -> bytes | None:
         is_ordinary = 0 < len(self._calls) <= _MAX_CALLS and not (
             self._unreceived or self._events or self._is_done
         )
         if not is_ordinary or (data := self._encode(event)) is None:
-            return self._hand_over().send(event)
-        self._calls.append(partial(self._h11.send, event))
+            return _send(self._hand_over(), event)
+        self._calls.append(partial(_send, self._h11, event))
         return data
 
-    def _encode(self, event: h11.Event) -> bytes | None:
+    def _encode(self, event: h11.Event | OkHead) -> bytes | None:
         if self._unsent is None:
-            return self._encode_head(event) if type(event) is h11.Response else None
+            return self._encode_head(event.fields) if type(event) is OkHead else None
         if type(event) is h11.Data and len(event.data) <= self._unsent:
             self._unsent -= len(event.data)
             return bytes(event.data)
-        if type(event) is h11.EndOfMessage and not (self._unsent or event.headers):
+        if event is END and not self._unsent:
             self._is_done = True
             return b""
         return None
 
-    def _encode_head(self, reply: h11.Response) -> bytes | None:
-        """h11 checked its headers when it was made."""
-        fields = reply.headers.raw_items()
+    def _encode_head(self, fields: list[tuple[bytes, bytes]]) -> bytes | None:
+        lines = b"\r\n".join(map(b": ".join, fields)) + b"\r\n"
         named = {name.lower(): value for name, value in fields}
-        length = int(named.get(b"content-length", -1))
+        length = named.get(b"content-length", b"")
         if (
-            (reply.status_code, reply.http_version) != (200, b"1.1")
-            or not 0 <= length <= _MAX_REPLY_BYTES
+            _FIELD.findall(lines) != fields  # so no name or value can begin another line
+            or len(named) != len(fields)
+            or not (length.isdigit() and len(length) <= 5 and int(length) <= _MAX_REPLY_BYTES)
             or not _UNUSUAL_IN_REPLY.isdisjoint(named)
         ):
             return None
-        self._unsent = length
-        return b"HTTP/1.1 200 %b\r\n%b\r\n\r\n" % (reply.reason, b"\r\n".join(map(b": ".join, fields)))
+        self._unsent = int(length)
+        return b"HTTP/1.1 200 \r\n%b\r\n" % lines
+
+
+def _send(connection: h11.Connection, event: h11.Event | OkHead) -> bytes | None:
+    return connection.send(
+        h11.Response(status_code=200, headers=event.fields) if isinstance(event, OkHead) else event
+    )

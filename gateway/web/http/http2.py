@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import trio
 from hypercorn.events import Event, RawData
-from hypercorn.protocol import ProtocolWrapper
 from hypercorn.protocol.h2 import H2Protocol
-from hypercorn.protocol.h11 import H2CProtocolRequiredError, H2ProtocolAssumedError
 
 from gateway.pacing import wait_for_read_turn
 
@@ -72,21 +70,3 @@ class Http2(H2Protocol):
         """After a close, Hypercorn would leave responses waiting for ever to be sent."""
         for unsent in list(self.stream_buffers.values()):
             await unsent.close()
-
-
-class Protocols(ProtocolWrapper):
-    """Begins with HTTP/1.1, and changes to `Http2` if the client does."""
-
-    async def handle(self, event: Event) -> None:
-        try:
-            await self.protocol.handle(event)
-        except (H2ProtocolAssumedError, H2CProtocolRequiredError) as change:
-            self.protocol = http2 = Http2(
-                *(self.app, self.config, self.context, self.task_group, self.state),
-                *(self.ssl, self.client, self.server, self.send),
-            )
-            if isinstance(change, H2CProtocolRequiredError):
-                await http2.initiate(change.headers, change.settings)
-            else:
-                await http2.initiate()
-            await http2.handle(RawData(change.data))

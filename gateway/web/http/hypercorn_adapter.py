@@ -29,8 +29,7 @@ from gateway.web.http.exchange import (
     Scope,
     Send,
 )
-from gateway.web.http.h11_shortcut import H11Shortcut
-from gateway.web.http.http2 import Http2, Protocols
+from gateway.web.http.protocols import Protocols
 from gateway.web.http.unauthenticated import UnauthenticatedConnections
 
 log = logging.getLogger("gateway")
@@ -98,18 +97,20 @@ class _ReadAheadEvent:
 
     def __init__(self, read_ahead: Callable[[], Awaitable[None]]) -> None:
         self._read_ahead = read_ahead
-        self._scope = trio.CancelScope()
+        self._scope: trio.CancelScope | None = None
 
     async def clear(self) -> None:
         self._scope = trio.CancelScope()
 
     async def wait(self) -> None:
+        assert self._scope  # Hypercorn always clears it first
         with self._scope:
             await self._read_ahead()
             await trio.sleep_forever()
 
     async def set(self) -> None:
-        self._scope.cancel()
+        if self._scope:
+            self._scope.cancel()
 
 
 @dataclass(eq=False)
@@ -160,16 +161,15 @@ class Connection:
                     self._app,
                     self._settings,
                     self._context,
-                    self,  # type: ignore[arg-type]  # of a task group it needs only the two spawn methods
+                    self,  # of a task group it needs only the two spawn methods
                     ConnectionState({}),
                     self._stream is not self._tcp,
                     self._tcp.socket.getpeername()[:2],
                     self._tcp.socket.getsockname()[:2],
                     self._handle_event,
                 )
-                self._http1 = cast(Any, self._protocol.protocol)
+                self._http1: Any = self._protocol.http1
                 self._http1.can_read = _ReadAheadEvent(self._read_ahead)
-                self._http1.connection = H11Shortcut(self._http1.connection)
                 try:
                     await self._read()
                 finally:
@@ -226,8 +226,8 @@ class Connection:
         self.close()
         with trio.CancelScope(shield=True):
             await self._protocol.handle(Closed())
-            if isinstance(self._protocol.protocol, Http2):
-                await self._protocol.protocol.drop_unsent()
+            if self._protocol.http2:
+                await self._protocol.http2.drop_unsent()
 
     def fire_disconnect_signals(self) -> None:
         for signal in self._signals:
@@ -239,14 +239,14 @@ class Connection:
         self._tcp.close()
 
     async def _handle_event(self, event: Event) -> None:
-        if isinstance(event, RawData):
+        if type(event) is RawData:
             self._buffer += event.data
             if self._buffer and not self._buffering:
                 await self._write()
-        elif isinstance(event, Updated):
+        elif type(event) is Updated:
             self.idle_since = trio.current_time() if event.idle else math.inf
-            if event.idle and self._reports_size and self._protocol.protocol is self._http1:
-                self._input_bytes = len(cast(Any, self._http1).connection.trailing_data[0])
+            if event.idle and self._reports_size and not self._protocol.http2:
+                self._input_bytes = len(self._http1.connection.trailing_data[0])
                 self._report_size()
             if event.idle and self._context.terminated.is_set():
                 self.close()
@@ -292,8 +292,8 @@ class Connection:
                 await send(event)
                 return
             await send({**event, "more_body": True})
-            stream_id = cast(Any, send).__self__.stream_id
-            if not await cast(Http2, self._protocol.protocol).drain(stream_id, STALLED_SECS):
+            assert self._protocol.http2
+            if not await self._protocol.http2.drain(cast(Any, send).__self__.stream_id, STALLED_SECS):
                 await self._shut_down()
             if not event.get("more_body"):
                 await send({**event, "body": b""})

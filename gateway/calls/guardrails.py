@@ -62,7 +62,7 @@ class Guardrails:
         self._retired: list[OutsideCheck] = []
         self._compiled: dict[tuple[tuple[str, ...], ...], _Settings] = {}
         self._of_group = lru_cache(maxsize=1024)(self._look_up)
-        self._is_used = False
+        self._is_used = self._screens_arguments = False
 
     def configure(self, config: Config) -> None:
         earlier, self._checks = self._checks, {}
@@ -73,7 +73,9 @@ class Guardrails:
         self._retired += earlier.values()
         self._patterns, self._compiled = config.detectors, {}
         self._of_group.cache_clear()
-        self._is_used = bool({self._compile(group) for group in config.key_groups.values()} - {_NONE})
+        in_use = {self._compile(group) for group in config.key_groups.values()}
+        self._is_used = bool(in_use - {_NONE})
+        self._screens_arguments = any(each.refuse or each.argument_checks for each in in_use)
 
     async def run(self) -> NoReturn:
         """Closes the checks' idle connections."""
@@ -117,7 +119,7 @@ class Guardrails:
 
     async def refuse(self, request: Request, name: str, arguments: Json) -> None:
         """The first step, so that however a call ends, its audit record holds nothing that is refused."""
-        if not (detection := self._of(request.principal).refuse):
+        if not (self._screens_arguments and (detection := self._of(request.principal).refuse)):
             return
         entry = request.audit
         earlier, entry.arguments, beside = entry.arguments, None, _sent_beside_arguments(request)
@@ -144,7 +146,7 @@ class Guardrails:
 
     async def check_arguments(self, request: Request, call: AuthorizedCall) -> AuthorizedCall:
         """The call as the checks leave it. What one puts in place of the arguments is authorized like a new call."""
-        if not (checks := self._of(request.principal).argument_checks):
+        if not (self._screens_arguments and (checks := self._of(request.principal).argument_checks)):
             return call
         given, demands = call.arguments, list[str]()
         for check in checks:

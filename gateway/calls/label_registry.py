@@ -24,7 +24,7 @@ from gateway.config.model import Limits
 from gateway.errors import StateError
 from gateway.policy.labels import Deliveries, Labels
 from gateway.store import labels
-from gateway.store.db import Database
+from gateway.store.db import Connection, Database
 from gateway.store.labels import LabelRow
 
 log = logging.getLogger("gateway")
@@ -135,6 +135,12 @@ class LabelRegistry:
         for holder in holders:
             self._rows.pop(holder, None)
 
+    def _remember(self, rows: dict[str, _Rows]) -> None:
+        if self._is_alone:
+            if len(self._rows) >= _MAX_CACHED_HOLDERS:
+                self._rows.clear()
+            self._rows |= rows
+
     def covers(self, mark: Mark) -> bool:
         """Whether its content may be delivered right now, with no write."""
         return self._leases.get(mark, 0) > time.monotonic()
@@ -202,10 +208,21 @@ class LabelRegistry:
             for label in mark.labels
         ]
         prunes = began - self._pruned_at > _PRUNE_SECS
+        holders, changes, is_alone = {mark.holder for mark in marks}, self._changes, self._is_alone
+
+        def save(db: Connection) -> dict[str, list[LabelRow]]:
+            labels.save(db, rows, now - label_secs if prunes else None)
+            return labels.by_holder(
+                db, holders if is_alone else ()
+            )  # or their next calls would wait for a read
+
         try:
-            await self._database.write(labels.save, rows, now - label_secs if prunes else None)
+            found = await self._database.write(save)
         finally:
-            self._forget(mark.holder for mark in marks)
+            is_current = changes == self._changes
+            self._forget(holders)
+        if is_current:
+            self._remember({holder: _Rows(rows) for holder, rows in found.items()})
         if prunes:
             self._pruned_at = began
             self._leases = {mark: end for mark, end in self._leases.items() if end > began}
@@ -249,10 +266,8 @@ class LabelRegistry:
                 batch.error = error
             else:
                 batch.rows = {holder: _Rows(rows) for holder, rows in found.items()}
-                if self._is_alone and changes == self._changes:
-                    if len(self._rows) >= _MAX_CACHED_HOLDERS:
-                        self._rows.clear()
-                    self._rows |= batch.rows
+                if changes == self._changes:
+                    self._remember(batch.rows)
             batch.ended.set()
 
     async def rows_of(self, holder: str) -> list[LabelRow]:

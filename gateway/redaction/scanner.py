@@ -111,7 +111,7 @@ class Scanner:
             offset += len(part) + 1
 
     def _built_in_matches(self, text: bytes) -> Iterator[Found | None]:
-        if self._finds_emails:
+        if self._finds_emails and b"@" in text:
             yield from find_emails(text)
         for match in self._any_form.finditer(text) if self._forms else ():
             candidate = self._which_form.match(text, match.span()[0])

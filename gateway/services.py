@@ -1,27 +1,15 @@
 """Builds the parts of a gateway and gives each what it needs. No part is handed the whole."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from gateway.accounts.links import Links
 from gateway.accounts.oauth import UpstreamOAuth
 from gateway.accounts.registry import Accounts
 from gateway.accounts.stored import AccountContext
-from gateway.admin.api import AdminApi
-from gateway.admin.callers import CallerLookup
-from gateway.admin.documents import DocumentAdmin
-from gateway.admin.keys import KeyAdmin
-from gateway.admin.labels import LabelAdmin
-from gateway.admin.metric_sources import MetricSources
-from gateway.admin.metrics import MetricsExporter
-from gateway.admin.objects import ObjectAdmin
-from gateway.admin.overview import Overview
-from gateway.admin.people import PeopleAdmin
-from gateway.admin.playground import Playground
 from gateway.admin.state_sync import StateSync
-from gateway.admin.upstreams import UpstreamAdmin
 from gateway.auth.authenticator import Authenticator
-from gateway.auth.console_sessions import ConsoleSessions
 from gateway.calls import builtin_tools
 from gateway.calls.accounts import AccountStep
 from gateway.calls.approvals.execute import ApprovalExecutor
@@ -58,7 +46,6 @@ from gateway.cluster.limits import SharedLimits
 from gateway.cluster.membership import Membership
 from gateway.cluster.status import ProcessStatus
 from gateway.code_mode.runners import Runners
-from gateway.code_mode.service import CodeMode
 from gateway.concurrency import SharedDeadline
 from gateway.config.model import Limits
 from gateway.fleet.fleet import Fleet
@@ -80,14 +67,14 @@ from gateway.observability.metrics import Metrics
 from gateway.protocol.jsonrpc import Json
 from gateway.reload.manager import AppliedConfig, ConfigManager
 from gateway.search.service import SearchService
-from gateway.sign_in.authorization import Authorizations
-from gateway.sign_in.clients import Clients
 from gateway.sign_in.directory import Directory
-from gateway.sign_in.server import AuthorizationServer
 from gateway.sign_in.service import SignInService
-from gateway.sign_in.tokens import TokenIssuer
 from gateway.store.db import Database
 from gateway.store.encryption import Sealer
+
+if TYPE_CHECKING:
+    from gateway.admin.api import AdminApi
+    from gateway.sign_in.server import AuthorizationServer
 
 
 class Services:
@@ -119,18 +106,7 @@ class Services:
         budgets = BufferBudgets(limits)
 
         # People.
-        directory, clients = (
-            Directory(authenticator.people, database, sealer, bus),
-            Clients(sealer, lambda: manager.config),
-        )
-        self._sign_in = sign_in = SignInService(directory)
-        self.oauth = AuthorizationServer(
-            sign_in,
-            clients,
-            Authorizations(clients, directory, self.public_url),
-            TokenIssuer(sign_in, self.public_url),
-            self.public_url,
-        )
+        self._sign_in = sign_in = SignInService(Directory(authenticator.people, database, sealer, bus))
 
         # The upstreams.
         pins, shared_limits = Pins(database), SharedLimits(database, members)
@@ -173,6 +149,8 @@ class Services:
         reader, runners = ResultReader(fleet, authenticator, kept, turns, labels), Runners(limits)
 
         async def run_code(request: Request, arguments: Json) -> Outcome:
+            from gateway.code_mode.service import CodeMode
+
             # The pipeline runs code, whose calls go through the pipeline.
             outcome = await CodeMode(pipeline, runners, limits, self._shutdown).run(request, arguments)
             return await guardrails.redact_value_of_code(request, outcome)
@@ -240,37 +218,27 @@ class Services:
 
         # Administration.
         sync = StateSync(database, manager, authenticator, fleet, sessions, approvals, bus, restarts)
-        objects, keys = (
-            ObjectAdmin(database, manager, fleet, pins, sync),
-            KeyAdmin(database, manager, authenticator, sync),
-        )
-        upstreams = UpstreamAdmin(database, objects, fleet, timeline, restarts, bus)
-        exporter = MetricsExporter(
-            MetricSources(metrics, fleet, manager, audit, approvals, sessions, authenticator.people),
-            members,
-            bus,
-        )
-        self.admin = AdminApi(
-            manager,
-            database,
-            authenticator,
-            ConsoleSessions(authenticator, database, sealer),
-            objects,
-            upstreams,
-            keys,
-            PeopleAdmin(directory, fleet, self.public_url),
-            DocumentAdmin(database, manager, objects),
-            Overview(database, manager, upstreams, sessions),
-            Playground(CallerLookup(keys, directory), fleet, authenticator, answer, budgets),
-            approvals,
-            audit,
-            fleet,
-            pins,
-            exporter,
-            accounts,
-            upstream_oauth,
-            LabelAdmin(labels.registry, manager),
-        )
+
+        def build_admin() -> "AdminApi":
+            from gateway.admin import api
+
+            return api.build(
+                sync,
+                members,
+                metrics,
+                audit,
+                pins,
+                timeline,
+                sign_in.directory,
+                accounts,
+                upstream_oauth,
+                labels.registry,
+                answer,
+                budgets,
+                self.public_url,
+            )
+
+        self._build_admin = build_admin
 
         bus.handlers = {
             "request": forwarder.on_forwarded_request,
@@ -279,10 +247,10 @@ class Services:
             "session": shared_sessions.on_update,
             "session_tools": session_tools.on_message,
             "catch_up": sync.on_broadcast,
-            "people": directory.on_change,
+            "people": sign_in.directory.on_change,
             "accounts": accounts.on_change,
-            "metrics": exporter.on_scrape,
-            "upstreams": upstreams.on_report_request,
+            "metrics": lambda *message: self.admin.metrics.on_scrape(*message),
+            "upstreams": lambda *message: self.admin.upstreams.on_report_request(*message),
             "evidence": timeline.on_evidence,
         }
         # These own nurseries that requests start tasks in, so they are running before the first request.
@@ -310,6 +278,19 @@ class Services:
             partial(shared_limits.run, limits),
         ]
         self._configure_access(manager.current)
+
+    # These two are loaded on first use, since no call needs them.
+
+    @cached_property
+    def admin(self) -> "AdminApi":
+        return self._build_admin()
+
+    @cached_property
+    def oauth(self) -> "AuthorizationServer":
+        from gateway.sign_in import server
+
+        manager = self.config_manager
+        return server.build(self._sign_in, manager.sealer, lambda: manager.config, self.public_url)
 
     def public_url(self) -> str:
         return self.config_manager.config.public_url or self._url

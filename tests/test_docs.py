@@ -13,7 +13,9 @@ from tests.docs.pages import DOCS, PAGES, ROOT, anchors, name_of, prose
 
 
 def commands(group=main, prefix=""):
-    for name, command in group.commands.items():
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
         if isinstance(command, click.Group):
             yield from commands(command, f"{prefix}{name} ")
         else:

@@ -116,3 +116,4 @@ def test_the_heaviest_libraries_are_not_loaded_at_start():
     assert "hypercorn" in loaded
     heavy = {"quart", "numpy", "psycopg", "jsonschema_rs", "prometheus_client", "jwt"}
     assert not (heavy | {"jmespath", "re2", "opentelemetry", "google", "pydantic_monty"}) & set(loaded)
+    assert not {"gateway.admin.api", "gateway.sign_in.server", "gateway.code_mode.service"} & set(loaded)

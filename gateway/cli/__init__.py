@@ -1,32 +1,45 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The command line. A command is loaded only when named, and imports what it needs when it runs."""
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from gateway import __version__
-from gateway.cli.admin_token import admin_token
-from gateway.cli.approvals import approvals
-from gateway.cli.backup import backup
-from gateway.cli.check import check
-from gateway.cli.demo import demo
-from gateway.cli.explain import explain
-from gateway.cli.import_servers import import_servers
-from gateway.cli.init import init
-from gateway.cli.keys import keys
-from gateway.cli.master_key import master_key
-from gateway.cli.move_state import move_state
-from gateway.cli.openapi import openapi
-from gateway.cli.pins import pins
-from gateway.cli.serve import serve
-from gateway.cli.servers import servers
 from gateway.errors import OperatorError
 
 _OWN_OPTIONS = ("-h", "--help", "--version")
+# Each command's module, which has a function of the same name.
+_COMMANDS = {
+    "admin-token": "admin_token",
+    "approvals": "approvals",
+    "backup": "backup",
+    "check": "check",
+    "demo": "demo",
+    "explain": "explain",
+    "import": "import_servers",
+    "init": "init",
+    "keys": "keys",
+    "master-key": "master_key",
+    "move-state": "move_state",
+    "openapi": "openapi",
+    "pins": "pins",
+    "serve": "serve",
+    "servers": "servers",
+}
 
 
 class _MainGroup(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        # For an unknown name all are loaded, so that click can suggest one.
+        for module in [_COMMANDS[name]] if name in _COMMANDS else _COMMANDS.values():
+            self.add_command(getattr(import_module(f"gateway.cli.{module}"), module))
+        return self.commands.get(name)
+
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         """`serve` is the default command, and `--config FILE` may come before any command."""
         leading = (
@@ -34,7 +47,7 @@ class _MainGroup(click.Group):
             if arguments[:1] == ["--config"]
             else int(bool(arguments) and arguments[0].startswith("--config="))
         )
-        if arguments[leading:] and arguments[leading] in self.commands:
+        if arguments[leading:] and arguments[leading] in _COMMANDS:
             arguments = arguments[leading:] + arguments[:leading]
         elif not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
             arguments = ["serve", *arguments]
@@ -55,23 +68,6 @@ class _MainGroup(click.Group):
 
 @click.group(
     cls=_MainGroup,
-    commands=[
-        serve,
-        demo,
-        init,
-        check,
-        keys,
-        admin_token,
-        approvals,
-        pins,
-        servers,
-        explain,
-        openapi,
-        import_servers,
-        backup,
-        move_state,
-        master_key,
-    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="trio-mcp-gateway %(version)s")

@@ -2,9 +2,24 @@
 
 import ctypes
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from mallopt(3)
 _MIB = 1024 * 1024
+_NEVER = 10**6
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """What modules make mostly stays for good, so it is scanned once, when it is new, and never again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(2000, _NEVER, _NEVER)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*usual)
 
 
 def tune() -> None:

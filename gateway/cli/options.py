@@ -77,10 +77,12 @@ def _config_file(_context: click.Context, _option: click.Parameter, value: str |
 
 
 def _address(_context: click.Context, _option: click.Parameter, value: str | None) -> "Address | None":
+    if value is None:
+        return None
     from gateway.config.model import Address
 
     try:
-        return None if value is None else Address.parse(value)
+        return Address.parse(value)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 

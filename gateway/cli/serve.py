@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gateway.cli import gc_tuning
 from gateway.cli.options import ConfigFile, config_option, listen_option
 
 if TYPE_CHECKING:
@@ -16,9 +17,10 @@ if TYPE_CHECKING:
 @click.option("--workers", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes. Default: 1.")
 def serve(config_file: ConfigFile, listen: "Address | None", workers: int) -> None:
     """Run the gateway."""
-    import trio
+    with gc_tuning.importing():
+        import trio
 
-    from gateway.cli import foreground
+        from gateway.cli import foreground
 
     loaded = config_file.load()
     if loaded.path is None:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gateway.config.model import SignIn
+from gateway.config.model import Config, SignIn
 from gateway.protocol.jsonrpc import Json
 from gateway.sign_in.authorization import Authorizations
 from gateway.sign_in.clients import AUTH_METHODS, GRANT_TYPES, Clients
 from gateway.sign_in.service import SignInService
 from gateway.sign_in.tokens import TokenIssuer
+from gateway.store.encryption import Sealer
 
 
 class AuthorizationServer(NamedTuple):
@@ -19,6 +20,14 @@ class AuthorizationServer(NamedTuple):
     authorizations: Authorizations
     issuer: TokenIssuer
     public_url: Callable[[], str]
+
+
+def build(
+    sign_in: SignInService, sealer: Sealer, config: Callable[[], Config], public_url: Callable[[], str]
+) -> AuthorizationServer:
+    clients = Clients(sealer, config)
+    authorizations = Authorizations(clients, sign_in.directory, public_url)
+    return AuthorizationServer(sign_in, clients, authorizations, TokenIssuer(sign_in, public_url), public_url)
 
 
 def metadata(public_url: str, settings: SignIn) -> Json:

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import trio
 
 from gateway import logs
-from gateway.admin.api import AdminApi
 from gateway.auth.address_limit import AddressLimit
 from gateway.auth.credentials import bearer_token, digest_of
 from gateway.auth.principal import Principal
@@ -20,7 +20,6 @@ from gateway.mcp_server.server import McpServer
 from gateway.observability.audit_stream import REFUSAL_STATUSES
 from gateway.protocol import jsonrpc
 from gateway.services import Services
-from gateway.sign_in.server import AuthorizationServer
 from gateway.web import auth, health, origin, path_prefix
 from gateway.web.client_address import client_address
 from gateway.web.http.exchange import ON_AUTHENTICATED, ClientGone, Exchange, Receive, Scope, Send
@@ -137,9 +136,7 @@ class App:
                 await send(event)
 
         async with self._site_loading:
-            self._site = self._site or await trio.to_thread.run_sync(
-                _load_site, self._services.admin, self._services.oauth
-            )
+            self._site = self._site or await _load_site(self._services)
         await self._site(scope, receive_until_answered, send_whole)
 
 
@@ -156,11 +153,11 @@ def _see_through_proxies(config: Config, exchange: Exchange) -> str:
     return path
 
 
-def _load_site(admin: AdminApi, oauth: AuthorizationServer) -> Site:
+async def _load_site(services: Services) -> Site:
     """On first use, since Quart and the admin API are a tenth of an idle gateway's memory."""
-    from gateway.web.quart_app import build_site
-
-    return build_site(admin, oauth)
+    quart_app = await trio.to_thread.run_sync(import_module, "gateway.web.quart_app")
+    site: Site = await trio.to_thread.run_sync(quart_app.build_site, services.admin, services.oauth)
+    return site
 
 
 @lru_cache(maxsize=1024)  # `replace` would be 1% of the cost of a call

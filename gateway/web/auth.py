@@ -10,7 +10,6 @@ from gateway.errors import RpcError
 from gateway.policy import resources
 from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json
-from gateway.sign_in import server
 from gateway.web import origin, path_prefix
 from gateway.web.http.exchange import Exchange
 
@@ -70,6 +69,8 @@ def _challenge(config: Config, public_url: str, route: str, error: str | None) -
 
 def metadata_at(config: Config, public_url: str, path: str) -> Json | None:
     """The document at a well-known path. Every possible server has one, so that none gives its name away."""
+    from gateway.sign_in import server
+
     # By RFC 8414 and RFC 9728, a prefix goes after the well-known part.
     prefix = path_prefix.split(public_url)[1]
     if path in (_SERVER_METADATA, _SERVER_METADATA + prefix):

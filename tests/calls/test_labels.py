@@ -310,8 +310,10 @@ async def test_a_rule_needs_all_its_labels_and_a_tool_can_guard_itself(start_gat
         assert (await admin_post(gateway, f"labels/{holder['id']}/clear", body)).status_code == status
     assert await held(gateway) == FETCHED
 
-    def unreadable(*_):
-        raise sqlite3.OperationalError("disk I/O error")
+    def unreadable(db, holders, by_holder=store.by_holder):
+        if db.execute("PRAGMA query_only").fetchone()[0]:
+            raise sqlite3.OperationalError("disk I/O error")
+        return by_holder(db, holders)
 
     monkeypatch.setattr(store, "by_holder", unreadable)
     assert [await sending(client), await call_outcome(client, "web.time")] == ["unavailable", "ok"]

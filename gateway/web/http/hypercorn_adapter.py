@@ -168,7 +168,7 @@ class Connection:
                     self._tcp.socket.getsockname()[:2],
                     self._handle_event,
                 )
-                self._http1: Any = self._protocol.http1
+                self._http1 = cast(Any, self._protocol.http1)
                 self._http1.can_read = _ReadAheadEvent(self._read_ahead)
                 try:
                     await self._read()

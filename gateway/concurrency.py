@@ -9,6 +9,15 @@ from typing import Any
 import trio
 
 
+def next_tick(secs: float) -> float:
+    """When a poll with this period is next due: on a multiple of it, but never much sooner than a period from now.
+
+    Polls then wake the event loop together. A wake-up costs an idle process more than the work that it does.
+    """
+    now = trio.current_time()
+    return max((now // secs + 1) * secs, now + 0.8 * secs)
+
+
 class CancelEvent:
     """An event that also cancels blocks of code when it is set, so waiting on several things needs no tasks."""
 

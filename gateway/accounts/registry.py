@@ -17,6 +17,7 @@ from gateway.accounts.discovery import CannotConnect
 from gateway.accounts.stored import AccountContext, Secrets, StoredAccount
 from gateway.auth.principal import Principal
 from gateway.cluster.bus import MessageBus, Rpc
+from gateway.concurrency import next_tick
 from gateway.config.credential import Credential
 from gateway.errors import CallFailure, StateError
 from gateway.fleet.fleet import Fleet
@@ -269,7 +270,7 @@ class Accounts:
                     await account.retry_save()
             if any(bindings.values()):
                 await self.on_change()
-            with trio.move_on_after(_POLL_SECS if any(bindings.values()) else math.inf):
+            with trio.move_on_at(next_tick(_POLL_SECS) if any(bindings.values()) else math.inf):
                 await replaced.wait()
 
 

@@ -13,6 +13,7 @@ from gateway.auth.authenticator import Authenticator
 from gateway.calls.approvals.repository import ApprovalRepository
 from gateway.calls.client_sessions import ClientSessions
 from gateway.cluster.bus import MessageBus, Rpc
+from gateway.concurrency import next_tick
 from gateway.errors import StateError
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.restarts import Restarts
@@ -108,7 +109,7 @@ class StateSync:
     async def _poll(self) -> NoReturn:
         seen, failing = (-1, -1), False
         while True:
-            await trio.sleep(_POLL_SECS)
+            await trio.sleep_until(next_tick(_POLL_SECS))
             try:
                 counter = await self.database.read(meta.change_counter)
                 if (counter, self.authenticator.keys.version) != seen:

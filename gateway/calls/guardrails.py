@@ -15,6 +15,7 @@ from gateway.calls.authorize import AuthorizedCall, Authorizer, ResourceRequest
 from gateway.calls.checks import OutsideCheck, Verdict
 from gateway.calls.outcome import Outcome
 from gateway.calls.request import Request
+from gateway.concurrency import next_tick
 from gateway.config.model import Config, KeyGroup
 from gateway.errors import CallFailure, RpcError
 from gateway.fleet.fleet import Fleet
@@ -81,7 +82,7 @@ class Guardrails:
         """Closes the checks' idle connections."""
         try:
             while True:
-                await trio.sleep(KEEP_ALIVE_SECS)
+                await trio.sleep_until(next_tick(KEEP_ALIVE_SECS))
                 while self._retired:
                     await self._retired.pop().pool.close()
                 for check in list(self._checks.values()):

@@ -15,6 +15,7 @@ import trio
 
 from gateway.cluster.bus import KEEP_SECS
 from gateway.cluster.membership import Membership
+from gateway.concurrency import next_tick
 from gateway.config.model import Limits, RateLimit
 from gateway.errors import StateError
 from gateway.policy.rate_limit import RateLimiter
@@ -86,7 +87,7 @@ class SharedLimits:
         if not self._members.shared:
             return
         for round_number in itertools.count():
-            await trio.sleep(1)
+            await trio.sleep_until(next_tick(1))
             # With no tickets to release, the write finds out whether the limits can be shared again.
             if (self._used_tickets or self._database.writes_fail) and not self._members.db_unreachable_secs:
                 await self._leave_queues(math.inf)

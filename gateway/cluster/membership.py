@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import trio
 
+from gateway.concurrency import next_tick
 from gateway.errors import StateError
 from gateway.store.db import Database
 from gateway.store.leases import LEASE_SECS, Lease
@@ -60,15 +61,20 @@ class Membership:
                     await self._count()
 
     async def run(self) -> NoReturn:
+        renew_at = -math.inf
         while True:
             async with self._counting:  # else an older count could finish last, and drop a newcomer
                 await self._count()
-            if self._lease.needs_renewal and self._reachable_since is not None:
+            now = trio.current_time()
+            if self._lease.needs_renewal and self._reachable_since is not None and now >= renew_at:
                 try:
                     await self._database.write(self._lease.renew)
+                    renew_at = (
+                        now + 1.5 * _HEARTBEAT_SECS
+                    )  # every other beat; a failure is retried at the next
                 except StateError as error:
                     log.debug("the lease was not renewed: %s", error)
-            await trio.sleep(_HEARTBEAT_SECS)
+            await trio.sleep_until(next_tick(_HEARTBEAT_SECS))
 
     async def _count(self) -> None:
         self._counted_at = trio.current_time()

@@ -36,13 +36,16 @@ class WriteTracker:
         self._open: set[str] = set()
         self._lock = threading.Lock()
 
-    def watch(self, paths: Iterable[Path]) -> None:
-        """The folder tells of a file that is made anew, and the file of writes through a bind mount."""
+    def watch(self, paths: Iterable[Path]) -> bool:
+        """Returns whether all are watched.
+
+        The folder tells of a file that is made anew, and the file of writes through a bind mount.
+        """
         with self._lock:
             if self._descriptor < 0 and sys.platform == "linux":
                 self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
             if self._descriptor < 0:
-                return
+                return False
             self._read_events()
             self._files = set(map(os.path.realpath, paths))
             watches = {
@@ -53,11 +56,17 @@ class WriteTracker:
                 self._libc.inotify_rm_watch(self._descriptor, outdated)
             self._watches = {number: name for number, name in watches.items() if number >= 0}
             self._open &= self._files
+            return -1 not in watches
 
-    def has_writer(self, path: Path) -> bool:
+    def catch_up(self) -> None:
+        """Call this or `watch` often, or the kernel drops events."""
         with self._lock:
             if self._descriptor >= 0:
                 self._read_events()
+
+    def has_writer(self, path: Path) -> bool:
+        self.catch_up()
+        with self._lock:
             return os.path.realpath(path) in self._open
 
     def _read_events(self) -> None:

@@ -14,6 +14,7 @@ import trio
 
 from gateway.catalog.profile import ServerProfile
 from gateway.catalog.tool import PRESENTATION, Tool, behaviour, is_in_app
+from gateway.concurrency import next_tick
 from gateway.errors import Conflict, NotFound, StateError
 from gateway.logs import printable
 from gateway.pacing import Steps
@@ -222,7 +223,7 @@ class Pins:
         """What cannot be recorded holds in memory meanwhile."""
         try:
             while True:
-                with trio.move_on_after(_POLL_SECS) as self._wait:
+                with trio.move_on_at(next_tick(_POLL_SECS)) as self._wait:
                     await trio.sleep_forever()
                 with suppress(StateError):
                     if self._accepted or self._unpinned:

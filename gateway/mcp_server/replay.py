@@ -11,7 +11,7 @@ from gateway.auth.principal import Principal
 from gateway.calls.byte_budget import ByteBudget, Lease
 from gateway.calls.client_sessions import ClientSession, ClientSessions
 from gateway.cluster.bus import MessageBus, Rpc, Undelivered
-from gateway.concurrency import CancelEvent
+from gateway.concurrency import CancelEvent, next_tick
 from gateway.mcp_server.shared_sessions import SharedSessions
 from gateway.protocol import jsonrpc, revisions, sse
 from gateway.protocol.jsonrpc import Json, RequestId
@@ -223,7 +223,7 @@ class Replays:
 
     async def run(self) -> NoReturn:
         while True:
-            await trio.sleep(_SWEEP_SECS)
+            await trio.sleep_until(next_tick(_SWEEP_SECS))
             self.sweep(trio.current_time())
 
     def sweep(self, now: float) -> None:

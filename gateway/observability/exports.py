@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import trio
 
+from gateway.concurrency import next_tick
 from gateway.config.model import Config
 from gateway.observability.audit_stream import AuditStream
 from gateway.observability.export_queue import Destination, ExportQueue, QueueLimits
@@ -71,7 +72,7 @@ class Exports:
     async def _follow(self) -> None:
         while True:
             is_idle = not self._stream.queues and await self._stream.stop_collecting()
-            with trio.move_on_after(math.inf if is_idle else _POLL_SECS):
+            with trio.move_on_at(math.inf if is_idle else next_tick(_POLL_SECS)):
                 await self._changed.wait()
             is_changed = self._changed.is_set()
             self._stream.end_refusal_window()

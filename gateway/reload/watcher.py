@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import trio
 
-from gateway.concurrency import Backoff
+from gateway.concurrency import Backoff, next_tick
 from gateway.config.open_writers import WriteTracker
 
 _POLL_SECS = 0.25
@@ -67,9 +67,14 @@ class FileWatcher:
         missing document, a locked database. `on_poll` runs before each poll; True from it skips the backoff.
         """
         previous, backoff, retry_at, unsettled = self._last_read, Backoff(2, 30), 0.0, 0
+        watched: Snapshot = {}
         while True:
-            self.writes.watch(self._paths())
-            await trio.sleep(_POLL_SECS)
+            # Renewing the watches is most of an idle poll's work, and they hold while the files stay the same.
+            if previous != watched or previous.keys() != self._paths():
+                watched = previous if self.writes.watch(self._paths()) else {}
+            else:
+                self.writes.catch_up()
+            await trio.sleep_until(next_tick(_POLL_SECS))
             if await on_poll():
                 retry_at = 0.0
             current = snapshot(self._paths())

@@ -13,6 +13,7 @@ import trio
 from gateway.auth.credentials import digest_of, person_id
 from gateway.auth.people import People, new_bearer_token
 from gateway.cluster.bus import MessageBus, Rpc
+from gateway.concurrency import next_tick
 from gateway.errors import Conflict, NotFound, StateError
 from gateway.net.oauth_client import Tokens
 from gateway.policy.people import Identity
@@ -146,7 +147,7 @@ class Directory:
                 with trio.move_on_after(_HOUSEKEEPING_SECS):
                     while True:
                         await self.on_change()
-                        await trio.sleep(_POLL_SECS)
+                        await trio.sleep_until(next_tick(_POLL_SECS))
                 await self._record_uses()
                 with suppress(StateError):
                     await self.database.write(grants.prune, time.time(), time.time() - _KEEP_IDLE_SECS)

@@ -14,6 +14,7 @@ import psycopg
 import trio
 from psycopg.conninfo import conninfo_to_dict
 
+from gateway.concurrency import next_tick
 from gateway.config.database_url import PostgresUrl
 from gateway.errors import StateError
 from gateway.store import schema
@@ -29,7 +30,7 @@ _STATEMENT_MS = 2700
 _REPLY_TIMEOUT_SECS = 3.0
 _MIGRATION_TIMEOUT_SECS = 3600
 _FAIL_FAST_SECS = 1.0
-_POLL_SECS = 1.0
+_POLL_SECS = 2.0  # in case a notification is lost
 _EAGER_POLL_SECS = 0.25
 _STATEMENTS_PER_MESSAGE = 500
 
@@ -244,7 +245,7 @@ class Postgres:
         raw = connection.raw
         try:
             result = operation(connection)
-            raw.execute("COMMIT")
+            raw.commit()
             return result
         except psycopg.Error:
             raw.close()  # the next one may find a better server, as when this one has become a standby
@@ -280,7 +281,7 @@ class Postgres:
                     self._listener = await trio.to_thread.run_sync(self._listen, abandon_on_cancel=True)
                     return  # a notification may have been missed while there was no listener
                 wire = self._listener.raw.pgconn
-                with trio.move_on_after(poll_secs):
+                with trio.move_on_at(next_tick(poll_secs)):
                     await trio.lowlevel.wait_readable(wire.socket)
                 wire.consume_input()
                 while wire.notifies():
@@ -288,7 +289,7 @@ class Postgres:
             except psycopg.Error:
                 was_listening = self._listener is not None
                 self._close_listener()
-                await trio.sleep(0 if was_listening else poll_secs)
+                await trio.sleep(0 if was_listening else min(poll_secs, _FAIL_FAST_SECS))
 
     def _listen(self) -> PostgresConnection:
         listener = PostgresConnection(self._url)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import trio
 
+from gateway.concurrency import next_tick
+
 _IN_MODIFY = 0x2  # from inotify(7)
 # A commit can be read only some time after its write, once it has reached the disk.
 _SETTLE_SECS = 1
@@ -30,7 +32,7 @@ class WriteWatcher:
         if self._descriptor < 0 or trio.current_time() < self._written_at + _SETTLE_SECS:
             await trio.sleep(poll_secs)
         else:
-            with trio.move_on_after(_LONGEST_REST_SECS):
+            with trio.move_on_at(next_tick(_LONGEST_REST_SECS)):
                 await trio.lowlevel.wait_readable(self._descriptor)
         with suppress(OSError):
             os.read(self._descriptor, 4096)

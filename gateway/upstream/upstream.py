@@ -12,7 +12,7 @@ import trio
 from gateway.catalog.profile import ServerProfile
 from gateway.catalog.prompts_resources import ResourceLists
 from gateway.catalog.tool import Tool
-from gateway.concurrency import Backoff
+from gateway.concurrency import Backoff, next_tick
 from gateway.config.model import Api, Server
 from gateway.errors import UpstreamFailure
 from gateway.net.http_client import Url
@@ -413,7 +413,7 @@ class Upstream:
             await self.connector.close_idle(idle_secs)
             if self._notify_pending:
                 self._notify()
-            await trio.sleep(min(2, max(0.05, idle_secs / 2)))
+            await trio.sleep_until(next_tick(min(2, max(0.05, idle_secs / 2))))
 
 
 def _tells_callers_apart(settings: Server | Api) -> bool:

@@ -4,11 +4,11 @@ import json
 from collections import Counter
 
 import trio
-from hypercorn.protocol import ProtocolWrapper
 
 from gateway import pacing
 from gateway.catalog.server_tools import ServerTools
 from gateway.offload import large_json
+from gateway.web.http.protocols import Protocols
 from tests.support.gateways import config_for
 from tests.support.waiting import eventually
 
@@ -21,14 +21,14 @@ class TurnCounter(trio.abc.Instrument):
 
 
 async def test_few_large_reads_are_parsed_in_one_turn(gateway, monkeypatch):
-    counter, reads, handle = TurnCounter(), Counter(), ProtocolWrapper.handle
+    counter, reads, handle = TurnCounter(), Counter(), Protocols.handle
 
     async def count_and_handle(protocol, event):
         if len(getattr(event, "data", b"")) > 16 * 1024:
             reads[counter.turn] += 1
         await handle(protocol, event)
 
-    monkeypatch.setattr(ProtocolWrapper, "handle", count_and_handle)
+    monkeypatch.setattr(Protocols, "handle", count_and_handle)
     trio.lowlevel.add_instrument(counter)
     streams = [await trio.open_tcp_stream("127.0.0.1", gateway.port) for _ in range(30)]
     request = b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 20000\r\n\r\n" + b" " * 20_000

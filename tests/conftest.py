@@ -1,5 +1,8 @@
 import contextlib
+import functools
 import gc
+import hashlib
+import itertools
 import logging
 import ssl
 from types import SimpleNamespace
@@ -99,8 +102,27 @@ def no_lingering(monkeypatch):
     monkeypatch.setattr("gateway.web.http.server._LINGER_SECS", 0)
 
 
+_derive_once = functools.cache(hashlib.pbkdf2_hmac)
+
+
 @pytest.fixture
-async def start_gateway(nursery, tmp_path, caplog, start_upstream, start_http_server, start_service):
+def repeated_keys(monkeypatch):
+    """Deriving a key is half the cost of starting a gateway. So keys and salts differ only within a test."""
+    numbers = itertools.count()
+
+    def numbered(size):
+        return f"{next(numbers):0{2 * size}x}"
+
+    monkeypatch.setattr(hashlib, "pbkdf2_hmac", _derive_once)
+    monkeypatch.setattr(
+        "gateway.store.encryption.secrets", SimpleNamespace(token_hex=numbered, token_urlsafe=numbered)
+    )
+
+
+@pytest.fixture
+async def start_gateway(
+    nursery, tmp_path, caplog, repeated_keys, start_upstream, start_http_server, start_service
+):
     """Starts a gateway in this process. Its log is in `caplog`, and its files are in `tmp_path`.
 
     It depends on the mocks' fixtures so that they outlive it.

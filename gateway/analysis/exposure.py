@@ -27,9 +27,8 @@ class Exposure:
     untrusted: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)
     senders: list[str] = field(default_factory=list)  # can send with no one asked, after reading both
-    overlooked: list[str] = field(
-        default_factory=list
-    )  # senders that are known, or on a server with no label or rule
+    # The senders that are known, or on a server with no label or rule.
+    overlooked: list[str] = field(default_factory=list)
     has_rule: bool = False  # whether a rule with `after` holds back some tool that can send
     unknown_labels: list[str] = field(default_factory=list)  # named by a rule, but on nothing
 

@@ -103,8 +103,13 @@ def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sea
         salt = secrets.token_hex(16)
         adopt(db, first := Sealer(master_key, salt), salt)
         return first
-    if sealer := sealer_for(db, master_key) or _finish_rotation(db, own_key_file(state, environ)):
+    if sealer := sealer_for(db, master_key):
         return sealer
+    if isinstance(state, Path) and (key_file := own_key_file(state, environ)):
+        # An earlier release left the new key beside a link, and not beside its target.
+        for place in (key_file, key_file_for(state)):
+            if sealer := _finish_rotation(db, place):
+                return sealer
     raise StateError(f"the master key in {source} is not the one that sealed the state {state}")
 
 
@@ -155,8 +160,8 @@ def _find_master_key(state: State, environ: Mapping[str, str], has_key: bool) ->
     return read_key_file(key_file), str(key_file)
 
 
-def _finish_rotation(db: Connection, key_file: Path | None) -> Sealer | None:
-    if key_file is None or not (waiting := next_key_file(key_file)).exists():
+def _finish_rotation(db: Connection, key_file: Path) -> Sealer | None:
+    if not (waiting := next_key_file(key_file)).exists():
         return None
     if sealer := sealer_for(db, read_key_file(waiting)):
         waiting.replace(key_file)

@@ -142,8 +142,14 @@ def _rotate(db: Connection, state: State, environ: Mapping[str, str], new_key: s
     retired = key_file.with_name(
         f"{key_file.name}.until-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{salt[:4]}"
     )
-    encryption.write_key_file(retired, encryption.read_key_file(key_file), like=key_file)
-    encryption.write_key_file(encryption.next_key_file(key_file), new_key, like=key_file)
+    try:
+        encryption.write_key_file(retired, encryption.read_key_file(key_file), like=key_file)
+        encryption.write_key_file(encryption.next_key_file(key_file), new_key, like=key_file)
+    except OSError as error:
+        raise StateError(
+            f"cannot write beside {key_file} ({error.strerror}), so the master key was not changed. "
+            f"To keep the key files yourself, name that one in {encryption.FILE_VARIABLE}, and give --new-key-file"
+        ) from None
     return Rotated(rows, retired)
 
 

@@ -196,6 +196,25 @@ def test_a_key_file_that_is_a_link_stays_one(tmp_path):
     assert document(state, {}) == b"text"
 
 
+def test_a_new_key_that_waits_beside_a_link_is_found(tmp_path):
+    state, target = tmp_path / "gateway.db", tmp_path / "elsewhere"
+    add_document(state, {})
+    link = encryption.key_file_for(state)
+    rotation.rotate(state, {}, None).retired_key_file.rename(target)
+    link.rename(encryption.next_key_file(link))
+    link.symlink_to(target)
+    assert document(state, {}) == b"text"
+
+
+def test_a_key_folder_that_cannot_be_written_is_named(tmp_path):
+    state = tmp_path / "gateway.db"
+    add_document(state, {})
+    (tmp_path / "gateway.db.key.next.new").mkdir()  # stops root too, unlike permissions
+    with pytest.raises(StateError, match=r"cannot write beside .*gateway\.db\.key \(.*was not changed"):
+        rotation.rotate(state, {}, None)
+    assert document(state, {}) == b"text"
+
+
 async def test_the_command_leaves_nothing_under_the_old_key(cli, tmp_path):
     state = tmp_path / "gateway.db"
     write_config(tmp_path, config_for())

@@ -51,6 +51,11 @@ def is_cheap(data: bytes) -> bool:
     return True
 
 
+def is_cheap_outside_strings(data: bytes) -> bool:
+    """Like `is_cheap`, but it does not count inside strings. That takes long enough for a helper process."""
+    return is_cheap_as_text(data) and is_cheap(_STRING.sub(b'""', data))
+
+
 def is_cheap_as_text(data: bytes) -> bool:
     """Whether this would be cheap if it were all one string."""
     return len(data) <= _MAX_CHEAP_WIDE_BYTES or (len(data) <= _MAX_CHEAP_BYTES and _is_plain_text(data))

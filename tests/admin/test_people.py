@@ -128,7 +128,7 @@ async def test_a_personal_key_acts_as_its_owner_and_is_audited_so(company):
 
 async def test_only_an_admin_may_send_a_body_that_is_costly_to_parse(company):
     ann, sam, ada = [await console(company, account) for account in ("ann", "sam", "ada")]
-    asked = {"key": ANN, "tool": "mock.echo", "arguments": {"text": "x" * 100_000}}
+    asked = {"key": ANN, "tool": "mock.echo", "arguments": {"text": "a,[{" * 25_000 + "1" * 200}}
     costly = asked | {"arguments": {"items": [[]] * 10_000}}
     for send in (ann, sam, ada):
         await send("POST /explain", asked)

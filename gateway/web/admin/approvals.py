@@ -14,8 +14,6 @@ from gateway.web.admin.models.approvals import Approval, ApprovalQuery, BriefQue
 from gateway.web.admin.models.base import page_of
 from gateway.web.admin.operation import Operation
 
-# Room for the longest reason, with each character escaped as a surrogate pair.
-
 
 def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -> None:
     database, sealer = repository.database, repository.sealer

@@ -9,6 +9,7 @@ from quart import Response, g, request
 from gateway.auth.credentials import bearer_token
 from gateway.auth.principal import Principal
 from gateway.errors import NotFound, UsageError
+from gateway.offload import pool
 from gateway.protocol import json_folding, jsonrpc
 from gateway.protocol.jsonrpc import Json
 
@@ -68,9 +69,7 @@ async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False, optio
     data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
     if optional and not data.strip():
         return {}
-    # It is parsed on the event loop, which only an admin may hold up.
-    if not ((g.get("principal") and g.principal.role == "admin") or json_folding.is_cheap(data)):
-        raise UsageError(_TOO_COSTLY)
+    await _refuse_if_costly(data)
     decode = jsonrpc.decode_message if relayed else jsonrpc.decode
     try:
         body = decode(data, max_depth)
@@ -83,6 +82,19 @@ async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False, optio
     except UnicodeEncodeError:
         raise UsageError("the body is not valid Unicode text: it has half of a surrogate pair") from None
     return body
+
+
+async def _refuse_if_costly(data: bytes) -> None:
+    """A body is parsed on the event loop, which only an admin may hold up."""
+    principal: Principal | None = g.get("principal")
+    if (principal and principal.role == "admin") or json_folding.is_cheap(data):
+        return
+    try:
+        if principal and await pool.run(principal.id, json_folding.is_cheap_outside_strings, data):
+            return
+    except pool.JobFailed as error:
+        raise UsageError(f"reading the body {error}") from None
+    raise UsageError(_TOO_COSTLY)
 
 
 def item_reply(item: Json, status: int = 200) -> tuple[Json, int, dict[str, str]]:

@@ -17,6 +17,8 @@ CASES: dict[str, Case] = {}
 _LARGE = 8_000_000  # just under the default limits on a request and on a result
 # The gateway checks an MCP tool's arguments only if a rule or an approval depends on them.
 _GUARDED = {"tools": {"run": {"approval": "required", "approver": "chat"}}}
+_HEADERS, _RESET, _SETTINGS, _PING, _CONTINUATION = 1, 3, 4, 6, 9  # kinds of HTTP/2 frame
+_GET = b"\x82\x86\x04\x04/mcp\x01\x09localhost"  # in HPACK
 
 
 def case(function: Case) -> Case:
@@ -111,23 +113,35 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
     return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
 
 
+async def _send_http2(run: Harness, frames: list[bytes]) -> None:
+    """Returns once the gateway has handled them all, or closed the connection."""
+    preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _frame(_SETTINGS, 0, 0, b"")
+    reader, writer = await asyncio.open_connection(wire.HOST, run.port)
+    received = b""
+    with closing(writer), suppress(ConnectionError):
+        writer.write(b"".join([preface, *frames, _frame(_PING, 0, 0, b"the last")]))
+        while b"the last" not in received and (more := await reader.read(65536)):
+            received = received[-8:] + more
+    run.outcomes["answered" if b"the last" in received else "closed"] += 1
+
+
 @case
 async def http2_frames(run: Harness) -> None:
     """With no key, over HTTP/2: 10,000 requests that are reset at once, and then 50,000 pings."""
     await run.start()
-    headers, reset, settings, ping = 1, 3, 4, 6
-    get = b"\x82\x86\x04\x04/mcp\x01\x09localhost"  # in HPACK
-    frames = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", _frame(settings, 0, 0, b"")]
+    frames = []
     for stream in range(1, 20_000, 2):
-        frames += _frame(headers, 5, stream, get), _frame(reset, 0, stream, bytes(4))
-    frames += [*[_frame(ping, 0, 0, bytes(8))] * 50_000, _frame(ping, 0, 0, b"the last")]
-    reader, writer = await asyncio.open_connection(wire.HOST, run.port)
-    with closing(writer), suppress(ConnectionError):
-        writer.write(b"".join(frames))
-        received = b""
-        while not received.endswith(b"the last") and (more := await reader.read(65536)):
-            received = received[-8:] + more
-        run.outcomes["answered" if received.endswith(b"the last") else "closed"] += 1
+        frames += _frame(_HEADERS, 5, stream, _GET), _frame(_RESET, 0, stream, bytes(4))
+    await _send_http2(run, frames + [_frame(_PING, 0, 0, bytes(8))] * 50_000)
+
+
+@case
+async def http2_headers(run: Harness) -> None:
+    """With no key, over HTTP/2: header blocks of 64 KB and 900 KB that only change the size of HPACK's table."""
+    await run.start()
+    for count in (4, 56):
+        frames = [_frame(_CONTINUATION if n else _HEADERS, 0, 1, b"\x20" * 16_000) for n in range(count)]
+        await _send_http2(run, [*frames, _frame(_CONTINUATION, 4, 1, _GET)])
 
 
 @case

@@ -212,9 +212,8 @@ class LabelRegistry:
 
         def save(db: Connection) -> dict[str, list[LabelRow]]:
             labels.save(db, rows, now - label_secs if prunes else None)
-            return labels.by_holder(
-                db, holders if is_alone else ()
-            )  # or their next calls would wait for a read
+            # Read back for the cache, so that these holders' next calls need not wait for a read.
+            return labels.by_holder(db, holders if is_alone else ())
 
         try:
             found = await self._database.write(save)

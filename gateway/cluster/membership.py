@@ -69,9 +69,8 @@ class Membership:
             if self._lease.needs_renewal and self._reachable_since is not None and now >= renew_at:
                 try:
                     await self._database.write(self._lease.renew)
-                    renew_at = (
-                        now + 1.5 * _HEARTBEAT_SECS
-                    )  # every other beat; a failure is retried at the next
+                    # At every other beat. After a failure, at the next.
+                    renew_at = now + 1.5 * _HEARTBEAT_SECS
                 except StateError as error:
                     log.debug("the lease was not renewed: %s", error)
             await trio.sleep_until(next_tick(_HEARTBEAT_SECS))

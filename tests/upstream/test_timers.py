@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from gateway.catalog.profile import ServerProfile
+from gateway.concurrency import next_tick
 from gateway.config.model import Server
 from gateway.errors import CallFailure, UpstreamFailure
 from gateway.upstream import upstream as upstream_module
@@ -316,3 +317,12 @@ async def test_a_server_that_keeps_announcing_changes_is_listed_a_tenth_of_the_t
     listings = harness.connector.listings
     assert listings[3] == pytest.approx(1.8)  # the first few changes are taken up at once
     assert listings[-1] - listings[-2] == pytest.approx(5)
+
+
+async def test_polls_fall_on_shared_ticks_and_never_come_early(autojump_clock):
+    await trio.sleep(0.3)
+    times = [trio.current_time()]
+    for _ in range(6):
+        await trio.sleep_until(next_tick(0.5))
+        times.append(trio.current_time())
+    assert times == pytest.approx([0.3, 0.7, 1.1, 1.5, 2, 2.5, 3])

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+import h2.connection
 import trio
 
 from gateway import pacing
@@ -39,6 +40,25 @@ async def test_few_large_reads_are_parsed_in_one_turn(gateway, monkeypatch):
     for stream in streams:
         await stream.aclose()
     assert max(reads.values()) <= 2 * pacing._LARGE_READS_PER_TURN
+
+
+async def test_few_http2_frames_are_handled_in_one_turn(gateway, monkeypatch):
+    counter, pings, client = TurnCounter(), Counter(), h2.connection.H2Connection()
+    client.initiate_connection()
+    for _ in range(500):
+        client.ping(b"pingping")
+    receive = h2.connection.H2Connection.receive_data
+
+    def count_and_receive(connection, data):
+        pings[counter.turn] += data.count(b"pingping")
+        return receive(connection, data)
+
+    monkeypatch.setattr(h2.connection.H2Connection, "receive_data", count_and_receive)
+    trio.lowlevel.add_instrument(counter)
+    async with await trio.open_tcp_stream("127.0.0.1", gateway.port) as stream:
+        await stream.send_all(client.data_to_send())
+        await eventually(lambda: pings.total() == 500)
+    assert max(pings.values()) <= 16
 
 
 async def test_only_a_large_message_that_queued_behind_another_waits_again(monkeypatch):

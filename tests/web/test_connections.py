@@ -1,6 +1,7 @@
 """A client's connection, from raw bytes to a small ASGI application and back."""
 
 import random
+from contextlib import suppress
 
 import h2.connection
 import h2.events
@@ -35,7 +36,10 @@ class Site:
                 raise RuntimeError("a bug")
             if scope["path"] == "/held":
                 await self.release.wait()
-            if scope["path"] == "/watching":
+            if scope["path"] == "/early":
+                await exchange.begin(401, [])
+                await exchange.write(b"no", last=True)
+            elif scope["path"] == "/watching":
                 await exchange.wait_until_gone()
             elif scope["path"] == "/large":
                 await exchange.respond(200, bytes(32_000_000))
@@ -238,7 +242,9 @@ async def test_http2_requests_overtake_each_other(site):
 async def http2_bodies(client, stream, count):
     bodies = []
     while len(bodies) < count:
-        events = client.receive_data(await stream.receive_some())
+        data = await stream.receive_some()
+        assert data, "the connection was closed"
+        events = client.receive_data(data)
         bodies += [event.data for event in events if isinstance(event, h2.events.DataReceived) and event.data]
     return bodies
 
@@ -248,6 +254,43 @@ async def test_a_burst_of_http2_requests_is_answered_whole(site):
     client = http2_client(*paths)
     async with await site.connect(client.data_to_send()) as stream:
         assert sorted(await http2_bodies(client, stream, 90)) == sorted(path.encode() for path in paths)
+
+
+async def test_an_http2_body_that_follows_its_answer_is_dropped(site):
+    client, fields = http2_client(), {":method": "POST", ":scheme": "http", ":authority": "localhost"}
+    client.send_headers(1, [*fields.items(), (":path", "/early")])
+    async with await site.connect(client.data_to_send()) as stream:
+        assert await http2_bodies(client, stream, 1) == [b"no"]
+        await eventually(lambda: site.ended == 1)
+        client.send_data(1, b"late", end_stream=True)
+        client.send_headers(3, [*fields.items(), (":path", "/next")], end_stream=True)
+        await stream.send_all(client.data_to_send())
+        assert await http2_bodies(client, stream, 1) == [b"/next"]
+
+
+@pytest.mark.parametrize(
+    ("before", "value", "is_served"),
+    [
+        (b"\x20\x3f\xe1\x1f", "x" * 60_000, True),  # two changes of the table's size
+        (b"\x20\x3f\xe1\x1f\x20", "x", False),
+        (b"", "\\" * 30_000, False),  # Huffman's code more than doubles it
+    ],
+    ids=["long", "size-changes", "long-when-encoded"],
+)
+async def test_an_http2_header_block_is_bounded_before_it_is_decoded(site, before, value, is_served):
+    client = http2_client()
+    encode = client.encoder.encode
+    client.encoder.encode = lambda headers: before + encode(headers)
+    fields = {":method": "GET", ":scheme": "http", ":authority": "localhost", ":path": "/", "a": value}
+    client.send_headers(1, list(fields.items()), end_stream=True)
+    async with await site.connect(client.data_to_send()) as stream:
+        if is_served:
+            assert await http2_bodies(client, stream, 1) == [b"/"]
+        else:
+            with suppress(trio.BrokenResourceError):
+                while await stream.receive_some():
+                    pass
+    assert site.begun == is_served
 
 
 async def test_a_request_can_upgrade_to_http2(site):

@@ -1,7 +1,11 @@
 """Hypercorn's HTTP/2, with bounds on what one connection can make the event loop do or hold."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+import h2.events
+import hpack
 import trio
 from hypercorn.events import Event, RawData
 from hypercorn.protocol.h2 import H2Protocol
@@ -14,6 +18,8 @@ _DATA_FRAME = 0
 # A frame costs this much, and one more for each byte of it that is not data.
 _FRAME_COST = 128
 _COST_PER_TURN = 2048
+# A block may begin with two changes of the table's size (RFC 7541, section 4.2).
+_THREE_SIZE_CHANGES = re.compile(rb"(?:[\x20-\x3e]|\x3f[\x80-\xff]*+.){3}", re.DOTALL)
 
 
 class FrameSplitter:
@@ -40,21 +46,41 @@ class FrameSplitter:
         yield data[start:]
 
 
+class _HeaderDecoder(hpack.Decoder):
+    """A block of many frames is decoded in one go, and hpack limits only the headers that come out of it."""
+
+    def decode(self, data: bytes, raw: bool = False) -> Iterable[hpack.HeaderTuple]:
+        if len(data) > self.max_header_list_size or _THREE_SIZE_CHANGES.match(data):
+            raise hpack.OversizedHeaderListError("the block is too long")
+        return super().decode(data, raw)
+
+
 class Http2(H2Protocol):
     """One read can hold thousands of frames, such as requests that are reset at once, or pings."""
 
-    _splitter: FrameSplitter | None = None
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.connection.decoder = _HeaderDecoder(self.config.h2_max_header_list_size)
+        self._splitter = FrameSplitter()
 
     async def handle(self, event: Event) -> None:
         if not isinstance(event, RawData):
             await super().handle(event)
             return
-        self._splitter = self._splitter or FrameSplitter()
         for number, piece in enumerate(self._splitter.split(event.data)):
             if number:
                 await wait_for_read_turn()
             if not self.closed:
                 await super().handle(RawData(piece))
+
+    async def _handle_events(self, events: list[h2.events.Event]) -> None:
+        """Hypercorn would drop the connection over a body that arrives after its request was answered."""
+        for event in events:
+            if isinstance(event, h2.events.DataReceived) and event.stream_id not in self.streams:
+                self.connection.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            else:
+                await super()._handle_events([event])
+        await self._flush()
 
     async def drain(self, stream_id: int, stalled_secs: float) -> bool:
         """False if the client takes nothing for that long. Hypercorn would buffer without limit, and for ever."""

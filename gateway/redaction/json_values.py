@@ -22,6 +22,7 @@ _DATA_MEMBERS = frozenset({"structuredContent", "toolResult", "_meta", "data", "
 _BASE64_START = re.compile(r"[A-Za-z0-9+/=\r\n]{1,100}")
 _NOT_TEXT = ("image/", "audio/", "video/", "font/", "application/pdf")
 _FEW_OBJECTS = 1000
+_ADDRESS_IN_KEY = re.compile(rb"@(?<=\w@)(?:[^\xff@]++|(?<!\w)@)*+\xff:")
 
 
 class Redacted(NamedTuple):
@@ -138,7 +139,8 @@ class _Redaction:
             has_media = self._holds(encoded, b'"type":"image"') or self._holds(encoded, b'"type":"audio"')
             if is_data and not has_media and (numbers := _whole_numbers(text, found)) is not None:
                 self.detectors.update(detector for _, _, detector in found)
-                return _as_json(replaced(text, found, numbers))
+                text = replaced(text, found, numbers)
+                return _as_json(text) if b"\\" in encoded else text.replace(BOUNDARY, b'"')
         items = jsonrpc.decode_own(b"[%b]" % encoded)
         changed = self.of(items, is_data=is_data)
         return encoded if changed is items else jsonrpc.encode(changed)[1:-1]
@@ -180,9 +182,11 @@ def _whole_numbers(text: bytes, found: list[Found]) -> set[int] | None:
 
     That is so for any other match outside a string, and for one in a key, which may come to equal another.
     """
+    # An address is always in a string, and every row may have one. One search finds those in keys, unless escaped.
+    skipped = None if b"\\" in text or _ADDRESS_IN_KEY.search(text) else "emails"
     numbers, after = set(), 0  # `after` is outside any string, and past those that had a match
-    for start, end, _ in found:
-        if start < after:
+    for start, end, detector in found:
+        if start < after or detector == skipped:
             continue
         if text.count(BOUNDARY, after, start) % 2:
             after = text.index(BOUNDARY, end) + 1

@@ -188,6 +188,13 @@ def test_a_value_gives_the_same_whether_it_is_parsed_or_encoded(value, pattern):
     assert redacted(encoded([value]), pattern) == redacted([value], pattern)
 
 
+@pytest.mark.parametrize("at", ["@", "\\u0040"])
+def test_encoded_keys_that_are_redacted_alike_both_stay(at):
+    value = [{f"ann{at}example.com @x": 1, f"bob{at}example.com @x": 2}]
+    [entries] = redacted(encoded(value))
+    assert list(entries.values()) == [1, 2] and "example" not in str(entries)
+
+
 def test_a_folded_array_keeps_its_slices():
     folded = json_folding.fold([{"to": EMAIL, "n": n} for n in range(4000)], 10)
     changed = redact(scanner_for(BUILT_IN), folded, False).value

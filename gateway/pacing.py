@@ -66,6 +66,16 @@ async def take_turn(message_bytes: int) -> None:
     await Pacer(BULK_SHARE).pace(message_bytes * _SECS_PER_BYTE)
 
 
+async def join_chunks(chunks: list[bytes]) -> bytes:
+    """Empties the list. Filling new memory can take as long as the parsing that follows, so it pauses in between."""
+    if len(chunks) == 1:
+        return chunks.pop()
+    pacer, joined = Pacer(BULK_SHARE), b"".join(chunks)
+    chunks.clear()
+    await pacer.pace()
+    return joined
+
+
 async def wait_for_read_turn() -> None:
     """Wait before parsing a large read, so that a burst on many connections spreads over turns of the loop.
 

@@ -22,7 +22,7 @@ from gateway.net.http_transport import KEEP_ALIVE_SECS, Http1Transport
 from gateway.net.proxy import ProxySetting, proxy_for, unused_variable
 from gateway.net.route import Route, certificate_refusal
 from gateway.net.tls import ClientCert, client_context
-from gateway.pacing import LARGE_MESSAGE_BYTES, take_turn
+from gateway.pacing import LARGE_MESSAGE_BYTES, join_chunks, take_turn
 from gateway.shortage import shortage_behind
 
 Url = httpx.URL
@@ -146,7 +146,7 @@ class Reply:
         while size <= limit and (chunk := await self.receive()):
             chunks.append(chunk)
             size += len(chunk)
-        return b"".join(chunks)[: limit + 1]
+        return (await join_chunks(chunks))[: limit + 1]
 
 
 def _describe_content(headers: httpx.Headers) -> tuple[str, list[str]]:

@@ -13,6 +13,7 @@ from gateway.protocol import jsonrpc
 from gateway.protocol.jsonrpc import Json, RawJson
 
 _LONG = 16 * 1024
+_SLICE = 256 * 1024
 _MAX_QUOTES = 1000
 _MAX_STRUCTURE_BYTES = 4096
 # A float's digits must be kept, and a long integer is slow to convert.
@@ -59,7 +60,13 @@ def _with_body_encoded(block: Any) -> Any:
         member = "data" if "data" in block else "text"
         if type(body := block.get(member)) is str and len(body) > _LONG:
             try:
-                return {**block, member: RawJson(pydantic_core.to_json(body))}
+                return {**block, member: RawJson(_encoded(body))}
             except ValueError:  # a lone surrogate
                 pass
     return block
+
+
+def _encoded(text: str) -> bytes:
+    """In slices, since the encoder doubles its buffer, and one of over 12 MiB is new memory every time."""
+    slices = (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
+    return b"".join([b'"', *(pydantic_core.to_json(each)[1:-1] for each in slices), b'"'])

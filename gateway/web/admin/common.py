@@ -86,11 +86,11 @@ async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False, optio
 
 async def _refuse_if_costly(data: bytes) -> None:
     """A body is parsed on the event loop, which only an admin may hold up."""
-    principal: Principal | None = g.get("principal")
-    if (principal and principal.role == "admin") or json_folding.is_cheap(data):
+    is_known = "principal" in g  # it is not while logging in
+    if (is_known and current_principal().role == "admin") or json_folding.is_cheap(data):
         return
     try:
-        if principal and await pool.run(principal.id, json_folding.is_cheap_outside_strings, data):
+        if is_known and await pool.run(current_principal().id, json_folding.is_cheap_outside_strings, data):
             return
     except pool.JobFailed as error:
         raise UsageError(f"reading the body {error}") from None

@@ -8,7 +8,7 @@ import trio
 
 from gateway.errors import UpstreamFailure
 from gateway.net import http_client
-from gateway.pacing import STREAM_SHARE, Pacer
+from gateway.pacing import STREAM_SHARE, Pacer, join_chunks
 from gateway.protocol import jsonrpc, revisions
 from gateway.protocol.jsonrpc import Json
 from gateway.protocol.sse import Decoder
@@ -248,28 +248,33 @@ async def _find_response(messages: list[Json], request_id: object, listener: Lis
 async def _read_json(
     source: Endpoint, reply: http_client.Reply, request_id: object, limit: int, listener: Listener
 ) -> Json:
-    body = bytearray()
-    may_have_notifications = True
+    # One buffer that grew would be moved again and again, each time holding up the event loop.
+    chunks: list[bytes] = []
+    size, may_have_notifications = 0, True
     pacer: Pacer | None = None
     while chunk := await reply.receive():
-        body += chunk
+        chunks.append(chunk)
+        size += len(chunk)
         if pacer:
             pacer.restart()
         # Some servers stream under application/json: notifications, one a line, before the reply.
-        while may_have_notifications and b"\n" in chunk and (end := body.find(b"\n")) >= 0:
-            if notification := await _notification_in(source, reply, bytes(body[:end]), pacer):
-                del body[: end + 1]
-                pacer = pacer or Pacer(STREAM_SHARE)
-                await listener(notification)
-                await pacer.pace()
-            else:
-                may_have_notifications = False
-        if len(body) > limit:
+        if may_have_notifications and b"\n" in chunk:
+            lines, start = b"".join(chunks), 0
+            while may_have_notifications and (end := lines.find(b"\n", start)) >= 0:
+                if notification := await _notification_in(source, reply, lines[start:end], pacer):
+                    start, pacer = end + 1, pacer or Pacer(STREAM_SHARE)
+                    await listener(notification)
+                    await pacer.pace()
+                else:
+                    may_have_notifications = False
+            chunks, size = [lines[start:]], len(lines) - start
+        if size > limit:
             raise base.too_large(limit)
+    body = await join_chunks(chunks)
     if not body or body.isspace():
         raise base.InvalidResponse(f"answered HTTP {reply.status} with no reply")
     try:
-        messages = await _parse(source, reply, bytes(body))
+        messages = await _parse(source, reply, body)
     except base.InvalidResponse as failure:
         refusal = failure.refusal = base.refusal_in(reply.status, body)
         if reply.media_type == "text/html":

@@ -38,7 +38,8 @@ def test_parsing_agrees_with_the_standard_library_on_sound_and_broken_json():
 
 
 @pytest.mark.parametrize("text", ["".join(map(chr, range(300))), "😀\u2028", "\ud800"])
-def test_encoded_content_has_the_same_bytes(text):
+def test_encoded_content_has_the_same_bytes(text, monkeypatch):
+    monkeypatch.setattr(long_strings, "_SLICE", 1001)
     text *= 20_000 // len(text)
     result = {
         "content": [{"type": "text", "text": text}, {"data": text}, {"text": 1}, None],

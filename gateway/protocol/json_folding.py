@@ -52,7 +52,7 @@ def is_cheap(data: bytes) -> bool:
 
 
 def is_cheap_outside_strings(data: bytes) -> bool:
-    """Like `is_cheap`, but it does not count inside strings. That takes long enough for a helper process."""
+    """Like `is_cheap`, but it does not count inside strings. It is slow, so run it in a helper process."""
     return is_cheap_as_text(data) and is_cheap(_STRING.sub(b'""', data))
 
 

@@ -182,7 +182,8 @@ def _whole_numbers(text: bytes, found: list[Found]) -> set[int] | None:
 
     That is so for any other match outside a string, and for one in a key, which may come to equal another.
     """
-    # An address is always in a string, and every row may have one. One search finds those in keys, unless escaped.
+    # Every row may have an address, and it is always in a string. So they are skipped if one search finds none in
+    # a key. A backslash rules that out, since an escape could hide the @.
     skipped = None if b"\\" in text or _ADDRESS_IN_KEY.search(text) else "emails"
     numbers, after = set(), 0  # `after` is outside any string, and past those that had a match
     for start, end, detector in found:

@@ -106,7 +106,7 @@ def open_sealer(db: Connection, state: State, environ: Mapping[str, str]) -> Sea
     if sealer := sealer_for(db, master_key):
         return sealer
     if isinstance(state, Path) and (key_file := own_key_file(state, environ)):
-        # An earlier release left the new key beside a link, and not beside its target.
+        # An earlier release put the new key beside a link. Its rotation ends as it meant to, by replacing the link.
         for place in (key_file, key_file_for(state)):
             if sealer := _finish_rotation(db, place):
                 return sealer

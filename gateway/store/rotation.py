@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -146,6 +146,8 @@ def _rotate(db: Connection, state: State, environ: Mapping[str, str], new_key: s
         encryption.write_key_file(retired, encryption.read_key_file(key_file), like=key_file)
         encryption.write_key_file(encryption.next_key_file(key_file), new_key, like=key_file)
     except OSError as error:
+        with suppress(OSError):
+            retired.unlink()  # it holds the key that stays in use
         raise StateError(
             f"cannot write beside {key_file} ({error.strerror}), so the master key was not changed. "
             f"To keep the key files yourself, name that one in {encryption.FILE_VARIABLE}, and give --new-key-file"

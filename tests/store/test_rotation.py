@@ -212,7 +212,7 @@ def test_a_key_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "gateway.db.key.next.new").mkdir()  # stops root too, unlike permissions
     with pytest.raises(StateError, match=r"cannot write beside .*gateway\.db\.key \(.*was not changed"):
         rotation.rotate(state, {}, None)
-    assert document(state, {}) == b"text"
+    assert document(state, {}) == b"text" and not list(tmp_path.glob("*.until-*"))
 
 
 async def test_the_command_leaves_nothing_under_the_old_key(cli, tmp_path):

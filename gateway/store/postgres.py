@@ -32,6 +32,7 @@ _MIGRATION_TIMEOUT_SECS = 3600
 _FAIL_FAST_SECS = 1.0
 _POLL_SECS = 2.0  # in case a notification is lost
 _EAGER_POLL_SECS = 0.25
+_RECONNECT_SECS = 1.0
 _STATEMENTS_PER_MESSAGE = 500
 
 # The URL's own parameters win.
@@ -289,7 +290,7 @@ class Postgres:
             except psycopg.Error:
                 was_listening = self._listener is not None
                 self._close_listener()
-                await trio.sleep(0 if was_listening else min(poll_secs, _FAIL_FAST_SECS))
+                await trio.sleep(0 if was_listening else min(poll_secs, _RECONNECT_SECS))
 
     def _listen(self) -> PostgresConnection:
         listener = PostgresConnection(self._url)

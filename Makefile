@@ -43,7 +43,7 @@ clients: .venv/.dev ## Run seven agents and agent SDKs against a scripted model 
 fuzz: .venv/.dev ## Fuzz the parsers, for a minute each; ARGS=--help
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-soak: .venv/.runtime ## Load two workers while they are killed and upstreams fail, for half an hour; ARGS=--short takes 30 s
+soak: .venv/.runtime ## Load two workers while they are killed and upstreams fail, for 20 minutes; ARGS=--short takes 30 s
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 isolation: .venv/.runtime ## Check that one caller or upstream cannot stall another; ARGS=--list names the cases

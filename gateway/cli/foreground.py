@@ -20,6 +20,8 @@ from gateway.reload.manager import AppliedConfig
 
 log = logging.getLogger("gateway")
 
+_RELEASE_SECS = 60
+
 
 async def run(
     loaded: LoadedConfig, listen: Address | None, welcome: Callable[[runtime.Running], None] | None = None
@@ -31,7 +33,7 @@ async def run(
         async with trio.open_nursery() as watchers:
             async with trio.open_nursery() as nursery:
                 running = await nursery.start(runtime.serve, loaded, os.environ, listen, _reloaded)
-                _after_start(running)
+                _after_start(running, watchers)
 
                 async def handle_signals() -> None:
                     async for number in signals:
@@ -80,7 +82,7 @@ async def run_worker(loaded: LoadedConfig, listen: Address | None, given: worker
                 running: runtime.Running = await nursery.start(
                     runtime.serve, loaded, os.environ, listen, _reloaded, given.sockets
                 )
-                _after_start(running)
+                _after_start(running, watchers)
                 watchers.start_soon(handle_signals)
                 watchers.start_soon(end_with_parent)
                 if given.worker.first and os.getppid() == given.parent:
@@ -89,12 +91,19 @@ async def run_worker(loaded: LoadedConfig, listen: Address | None, given: worker
             watchers.cancel_scope.cancel()
 
 
-def _after_start(running: runtime.Running) -> None:
+def _after_start(running: runtime.Running, watchers: trio.Nursery) -> None:
     """The revision in force may not be the file's."""
     logs.configure(
         running.services.config_manager.config.log.format, running.services.config_manager.config.log.level
     )
     gc_tuning.tune()
+    watchers.start_soon(_keep_releasing_memory)
+
+
+async def _keep_releasing_memory() -> None:
+    while True:
+        await trio.sleep(_RELEASE_SECS)
+        await trio.to_thread.run_sync(gc_tuning.release_free_memory)
 
 
 def _reloaded(applied: AppliedConfig) -> None:

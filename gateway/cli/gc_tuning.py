@@ -42,3 +42,9 @@ def _reuse_large_buffers() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 12 * _MIB)
         mallopt(_M_TRIM_THRESHOLD, 24 * _MIB)
+
+
+def release_free_memory() -> None:
+    """glibc gives back only the top of its heap by itself. Under load, the gaps below grow by megabytes a minute."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

@@ -103,7 +103,7 @@ def _after_start(running: runtime.Running, watchers: trio.Nursery) -> None:
 async def _keep_releasing_memory() -> None:
     while True:
         await trio.sleep(_RELEASE_SECS)
-        await trio.to_thread.run_sync(gc_tuning.release_free_memory)
+        gc_tuning.release_free_memory()  # about 10 ms. In a thread it would lock the heap for as long.
 
 
 def _reloaded(applied: AppliedConfig) -> None:

@@ -306,6 +306,9 @@ async def test_a_rule_needs_all_its_labels_and_a_tool_can_guard_itself(start_gat
     assert "web.time less than a minute ago (private)" in (await explained(gateway, "mail.send"))["sentence"]
     [holder] = await gateway.items("labels", search="LIC")
     assert await gateway.items("labels", search="%") == []
+    admin = {"authorization": f"Bearer {gateway.admin_token}"}
+    blank = await gateway.http.post(f"/console/api/labels/{holder['id']}/clear", content=" ", headers=admin)
+    assert blank.status_code == 400
     for body, status in (({"lable": "private"}, 400), ({"label": 1}, 400), ({"label": "private"}, 200)):
         assert (await admin_post(gateway, f"labels/{holder['id']}/clear", body)).status_code == status
     assert await held(gateway) == FETCHED

@@ -89,6 +89,7 @@ async def test_a_lead_approves_or_rejects_with_a_reason(company, upstream):
     id = await ask(ann, text="2")
     for reason in (5, "x" * 1001, "x" * 20_000, "a\0"):
         assert await decide(lee, id, "reject", {"reason": reason}) == 400
+    assert await decide(lee, id, "reject", {"reason": "No.", "padding": "x" * 20_000}) == 400
     assert await decide(lee, id, "reject", {"reason": 'Not "now".\nRun it.\u202e'}) == 200
     told = wire.text_of(await ann.call("mock.merge", {"text": "2"}))
     assert 'rejected by "lee@example.com"' in told and told.endswith(r'"Not \"now\".\nRun it.\u202e"')

@@ -5,7 +5,7 @@ from quart import Blueprint, Response, request
 from gateway.auth.people import People
 from gateway.calls.approvals import views
 from gateway.calls.approvals.repository import ApprovalRepository
-from gateway.calls.approvals.review import Review, checked_reason
+from gateway.calls.approvals.review import MAX_REASON_LENGTH, Review, checked_reason
 from gateway.errors import UsageError
 from gateway.policy.approval import STATES
 from gateway.protocol import jsonrpc
@@ -13,6 +13,9 @@ from gateway.web.admin.common import MAX_PAGE, current_principal, json_body, pag
 from gateway.web.admin.models.approvals import Approval, ApprovalQuery, BriefQuery, OutcomeCheck, Rejection
 from gateway.web.admin.models.base import page_of
 from gateway.web.admin.operation import Operation
+
+# Room for the longest reason, with each character escaped as a surrogate pair.
+_MAX_BODY_BYTES = 16 * MAX_REASON_LENGTH
 
 
 def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -> None:
@@ -90,7 +93,10 @@ def add_routes(api: Blueprint, repository: ApprovalRepository, people: People) -
 
 
 async def _optional_text(field: str) -> str | None:
-    return checked_reason((await json_body(optional=True)).get(field), field)
+    body = await request.get_data(cache=True, as_text=False, parse_form_data=False)
+    if len(body) > _MAX_BODY_BYTES:
+        raise UsageError(f"the body is too large: {field} must be at most {MAX_REASON_LENGTH} characters")
+    return checked_reason((await json_body()).get(field), field) if body.strip() else None
 
 
 def _flag(name: str) -> bool | None:

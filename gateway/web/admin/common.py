@@ -64,11 +64,9 @@ async def page_reply(items: Iterable[Json], next_cursor: str | None) -> Response
     return Response(await trio.to_thread.run_sync(encode), content_type="application/json")
 
 
-async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False, optional: bool = False) -> Json:
+async def json_body(max_depth: int = _MAX_DEPTH, *, relayed: bool = False) -> Json:
     """`relayed` skips the check for lone surrogates: such a body goes to an upstream, and is not stored."""
     data = await request.get_data(cache=False, as_text=False, parse_form_data=False)
-    if optional and not data.strip():
-        return {}
     await _refuse_if_costly(data)
     decode = jsonrpc.decode_message if relayed else jsonrpc.decode
     try:

@@ -91,7 +91,9 @@ def add_routes(api: Blueprint, labels: LabelAdmin) -> None:
 
 
 async def _label_to_clear() -> str | None:
-    body = await json_body(optional=True)
+    body = (
+        await json_body() if await request.get_data(cache=True, as_text=False, parse_form_data=False) else {}
+    )
     if unknown := body.keys() - {"label"}:  # else a misspelling would clear them all
         raise invalid(min(unknown)[:100], "is not a field; the only one is label")
     label = body.get("label")

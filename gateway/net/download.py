@@ -1,10 +1,9 @@
 """Downloads one file from a URL that an operator gave."""
 
-import httpx
 import trio
 
 from gateway.errors import UpstreamFailure
-from gateway.net.http_client import HttpPool, Url, bad_response, resolve
+from gateway.net.http_client import HttpPool, bad_response, is_http_url, parse_url, resolve
 from gateway.net.proxy import ProxySetting
 
 _TIMEOUT_SECS = 60
@@ -13,14 +12,10 @@ _MAX_REDIRECTS = 5
 
 async def download(address: str, max_bytes: int, proxy: ProxySetting) -> tuple[bytes, str]:
     """The content, and its URL after redirects. Raises an UpstreamFailure that holds no address."""
-    try:
-        url = Url(address)
-        url.host  # noqa: B018 (it raises for malformed Punycode)
-    except (httpx.InvalidURL, ValueError):
-        url = Url()
+    url = parse_url(address)
     with trio.move_on_after(_TIMEOUT_SECS):
         for _ in range(_MAX_REDIRECTS + 1):
-            if url.scheme not in ("http", "https") or not url.raw_host or not 0 < (url.port or 1) < 65536:
+            if not is_http_url(url):
                 raise bad_response("is not at an HTTP address")
             pool = HttpPool(url, None, proxy)
             try:

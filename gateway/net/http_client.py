@@ -271,6 +271,20 @@ def same_origin(one: Url, other: Url) -> bool:
     return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
 
 
+def parse_url(address: str) -> Url:
+    """A malformed address gives an empty URL, which `is_http_url` refuses."""
+    try:
+        url = Url(address)
+        url.host  # noqa: B018 (it raises for malformed Punycode)
+    except (httpx.InvalidURL, ValueError):
+        return Url()
+    return url
+
+
+def is_http_url(url: Url) -> bool:
+    return url.scheme in ("http", "https") and bool(url.raw_host) and 0 < (url.port or 1) < 65536
+
+
 def resolve(base: Url, reference: str) -> Url | None:
     try:
         return base.join(reference)

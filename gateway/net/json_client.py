@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl
 
-import httpx
 import trio
 
 from gateway.config.model import UpstreamSettings
 from gateway.errors import UpstreamFailure
-from gateway.net.http_client import HttpPool, Reply, Url, bad_response, ungated
+from gateway.net.http_client import HttpPool, Reply, bad_response, is_http_url, parse_url, ungated
 from gateway.net.proxy import ProxySetting
 from gateway.net.tls import ClientCert, client_cert_of
 from gateway.protocol import jsonrpc
@@ -73,12 +72,7 @@ class JsonClient:
     async def _open(
         self, method: str, address: str, headers: Mapping[str, str], body: bytes | None
     ) -> AsyncIterator[Reply]:
-        try:
-            url = Url(address)
-            url.host  # noqa: B018 (it raises for malformed Punycode)
-        except (httpx.InvalidURL, ValueError):
-            url = Url()
-        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65536:
+        if not is_http_url(url := parse_url(address)):
             raise UpstreamFailure("unavailable", "is not at an HTTP address", may_have_run=False, fault=False)
         pool = HttpPool(
             url,

@@ -92,7 +92,7 @@ async def run_worker(loaded: LoadedConfig, listen: Address | None, given: worker
 
 
 def _after_start(running: runtime.Running, watchers: trio.Nursery) -> None:
-    """The revision in force may not be the file's."""
+    # The log is set up again, since the revision in force may not be the file's.
     logs.configure(
         running.services.config_manager.config.log.format, running.services.config_manager.config.log.level
     )
